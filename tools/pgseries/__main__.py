@@ -1,0 +1,3 @@
+from pgseries.cli import main
+
+main()

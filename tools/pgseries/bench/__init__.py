@@ -1,0 +1,1 @@
+"""Benchmarks: workloads, their measurement, and the report."""

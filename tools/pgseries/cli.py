@@ -1,0 +1,160 @@
+"""The command line."""
+
+import errno
+import math
+import os
+import signal
+import sys
+from datetime import datetime
+from pathlib import Path
+
+import click
+
+from pgseries import build, cluster, layout, packages, series, testing
+from pgseries.bench import report, runner, workload
+from pgseries.ui import DISK_FULL, Failure, console
+
+FILE = click.Path(exists=True, dir_okay=False, resolve_path=True, path_type=Path)
+FOLDER = click.Path(file_okay=False, resolve_path=True, path_type=Path)
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "show_default": True})
+def cli() -> None:
+    """Build, test and measure a patch series for PostgreSQL."""
+
+
+@cli.command("apply")
+@click.option("--tarball", type=FILE, help="Take the release from this file, not a download.")
+@click.option("--force", is_flag=True, help="Move unexported commits to a branch of their own.")
+def apply_command(tarball: Path | None, force: bool) -> None:
+    """Make the branch in postgres/ from patches/."""
+    series.apply(tarball, force)
+
+
+@cli.command("export")
+def export_command() -> None:
+    """Write the branch in postgres/ to patches/."""
+    series.export()
+
+
+@cli.command("build")
+@click.argument("flavors", nargs=-1, type=click.Choice(list(build.FLAVORS)))
+def build_command(flavors: tuple[str, ...]) -> None:
+    """Install flavors to build/FLAVOR/bin (default: patched)."""
+    for flavor in flavors or ("patched",):
+        console.print(f"{flavor} is installed in {build.build(flavor).bin}")
+
+
+@cli.command("test")
+@click.option("--world", is_flag=True, help="Add all upstream suites, and the tests against stock.")
+def test_command(world: bool) -> None:
+    """Lint, and run the tooling's, the core and the series' tests."""
+    testing.run(world)
+
+
+def split(values: tuple[str, ...]) -> list[str]:
+    return list(dict.fromkeys(name.strip() for value in values for name in value.split(",")))
+
+
+def parse_scale(text: str) -> float | None:
+    if text == "full":
+        return None
+    try:
+        if 0 < float(text) < math.inf:
+            return float(text)
+    except ValueError:
+        pass
+    raise Failure(f"--scale takes a positive number or 'full', not {text!r}.")
+
+
+@cli.command("bench")
+@click.option(
+    "-w", "--workload", "names", multiple=True, default=["hot,partitions"], metavar="NAME,...",
+    help="Workloads, or 'all'.",
+)  # fmt: skip
+@click.option(
+    "-f", "--flavor", "flavors", multiple=True, default=["classic,stock,patched"],
+    metavar="NAME,...", help="Flavors; 'plain' is patched without its vector code.",
+)  # fmt: skip
+@click.option("--scale", default="0.5", help="A factor on the sizes, or 'full': as published.")
+@click.option("--pairs", default=6, type=click.IntRange(1), help="Timed runs of each flavor.")
+@click.option(
+    "--max-pairs", default=0, type=click.IntRange(0), show_default=False,
+    help="Add pairs, up to this many, until the interval decides the target.",
+)  # fmt: skip
+@click.option("--dir", "directory", type=FOLDER, help="Where to run.  [default: build/scratch]")
+@click.option("--output", type=FOLDER, help="A new folder.  [default: build/results/TIME]")
+@click.option("--perf", is_flag=True, help="Add a perf profile of each flavor.")
+@click.option("--list", "only_list", is_flag=True, help="List the workloads, and run nothing.")
+def bench_command(
+    names: tuple[str, ...],
+    flavors: tuple[str, ...],
+    scale: str,
+    pairs: int,
+    max_pairs: int,
+    directory: Path | None,
+    output: Path | None,
+    perf: bool,
+    only_list: bool,
+) -> None:
+    """Crash and recover real clusters, and print stock against patched."""
+    if only_list:
+        for each in workload.select(["all"]):
+            console.print(f"{each.name:12} {each.description}")
+        return
+
+    # Check every argument before the builds, which take minutes.
+    workloads, factor = workload.select(split(names)), parse_scale(scale)
+    if unknown := [name for name in split(flavors) if name not in build.FLAVORS]:
+        raise Failure(f"Unknown flavor {unknown[0]!r}. Choose from: {', '.join(build.FLAVORS)}.")
+    output = output or layout.build_root() / "results" / f"{datetime.now():%Y%m%d-%H%M%S}"
+    if output.exists() and any(output.iterdir()):
+        raise Failure(f"{output} is not empty. Name a new folder with --output.")
+    directory = directory or layout.build_dir("scratch")
+    with cluster.scratch_dir(directory):
+        output.mkdir(parents=True, exist_ok=True)
+    if perf:
+        packages.require(packages.PROFILE)
+
+    installs = {flavor: build.build(flavor) for flavor in split(flavors)}
+    options = runner.Options(factor, pairs, max_pairs, directory, output, perf)
+    results = runner.run(workloads, installs, options)
+    report.show(results)
+    console.print(f"Results: {output}/results.json\nReport:  {report.write(results, output)}")
+
+
+@cli.command("report")
+@click.argument("results_file", type=FILE)
+def report_command(results_file: Path) -> None:
+    """Print saved results, and write their report beside them."""
+    results = report.load(results_file)
+    report.show(results)
+    console.print(f"Report: {report.write(results, results_file.parent)}")
+
+
+def interrupt(*_: object) -> None:
+    # A second Ctrl-C must not cut short the stopping of servers.
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, lambda *_: None)
+    raise KeyboardInterrupt
+
+
+def main() -> None:
+    os.umask(0o022)  # the unprivileged account reads what we write
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, interrupt)
+    status = 1
+    try:
+        sys.exit(cli.main(prog_name="pgseries", standalone_mode=False))
+    except click.ClickException as error:
+        error.show()
+        sys.exit(error.exit_code)
+    except (click.Abort, KeyboardInterrupt):
+        message, status = "Interrupted. Nothing is left running; run the command again.", 130
+    except Failure as error:
+        message = str(error)
+    except OSError as error:
+        message = DISK_FULL if error.errno in (errno.ENOSPC, errno.EDQUOT) else str(error)
+    print(f"pgseries: {message}", file=sys.stderr)
+    sys.exit(status)

@@ -1,0 +1,112 @@
+"""Scratch clusters, which listen only on a private socket and never outlive the command."""
+
+import os
+import re
+import shutil
+import signal
+import subprocess
+import tempfile
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pgseries import account, shell
+from pgseries.ui import Failure
+
+PSQL = ["psql", "--no-psqlrc", "--quiet", "--no-align", "--tuples-only", "-v", "ON_ERROR_STOP=1"]
+READY = "database system is ready to accept connections"
+
+
+@contextmanager
+def scratch_dir(parent: Path) -> Iterator[Path]:
+    """A new folder for clusters; nothing else in `parent` is touched."""
+    parent.mkdir(parents=True, exist_ok=True)
+    if not account.can_enter(parent):
+        raise Failure(
+            f"Servers run as {account.NAME if account.IS_ROOT else 'you'}, "
+            f"who cannot enter {parent}. Choose another folder with --dir."
+        )
+    with tempfile.TemporaryDirectory(prefix="pgseries-", dir=parent) as folder:
+        yield account.give(Path(folder))
+
+
+def initdb(bin_dir: Path, data: Path) -> None:
+    options = ["--username=postgres", "--auth=trust", "--no-locale", "--encoding=UTF8", "--no-sync"]
+    shell.output([bin_dir / "initdb", *options, data], unprivileged=True)
+
+
+def copy(source: Path, target: Path) -> None:
+    """Replace `target`, and flush it so that writeback disturbs no later timing."""
+    shutil.rmtree(target, ignore_errors=True)
+    shell.output(["cp", "-a", source, target], unprivileged=True)
+    shell.output(["sync", "--file-system", target])
+
+
+@dataclass(frozen=True)
+class Server:
+    bin_dir: Path
+    process: "subprocess.Popen[str]"
+    log: Path
+    env: dict[str, str]
+
+    def find_in_log(self, pattern: str) -> re.Match[str] | None:
+        """Search the log; fail if there is no match and the server is gone."""
+        alive = self.process.poll() is None
+        text = self.log.read_text(errors="replace")
+        match = re.search(pattern, text)
+        if not match and not alive:
+            raise shell.failure("The server", text, self.log)
+        return match
+
+    def wait_for(self, pattern: str = READY) -> re.Match[str]:
+        while not (match := self.find_in_log(pattern)):
+            time.sleep(0.02)
+        return match
+
+    def run(self, program: str, *args: str | Path, **options: Any) -> str:
+        command = [self.bin_dir / program, *args]
+        return shell.output(command, env=self.env, unprivileged=True, **options)
+
+    def sql(self, *statements: str) -> str:
+        return self.run(*PSQL, *(f"--command={statement}" for statement in statements))
+
+    def shut_down(self) -> None:
+        self.process.send_signal(signal.SIGINT)
+        if self.process.wait() != 0:
+            raise shell.failure("The shutdown", self.log.read_text(errors="replace"), self.log)
+
+
+@contextmanager
+def start(bin_dir: Path, data: Path, settings: Mapping[str, object], log: Path) -> Iterator[Server]:
+    """Start a server without waiting for it. Leaving the block crashes it, if it still runs."""
+    # A socket's path is limited to 107 bytes, so it cannot lie beside the data.
+    with scratch_dir(Path("/tmp")) as sockets, log.open("w") as log_file:
+        fixed = {
+            "listen_addresses": "",
+            "unix_socket_directories": sockets,
+            "log_line_prefix": "%n [%p] ",
+            "restart_after_crash": "off",
+        }
+        options = [f"--{name}={value}" for name, value in {**settings, **fixed}.items()]
+        with shell.spawn(
+            [bin_dir / "postgres", "-D", data, *options],
+            unprivileged=True,
+            stop=signal.SIGQUIT,  # an immediate shutdown
+            stdout=log_file,
+            stderr=log_file,
+        ) as process:
+            env = {"PGHOST": str(sockets), "PGUSER": "postgres", "PGDATABASE": "postgres"}
+            yield Server(bin_dir, process, log, env)
+
+
+def stop_servers_under(folder: Path) -> None:
+    """Stop the servers that an interrupted test suite has left in its own folder."""
+    for pid_file in folder.rglob("postmaster.pid"):
+        with suppress(OSError, ValueError):
+            pid = int(pid_file.read_text().partition("\n")[0])
+            # A stale file's number may have gone to another process.
+            if Path(f"/proc/{pid}/cwd").samefile(pid_file.parent):
+                os.kill(pid, signal.SIGQUIT)

@@ -1,0 +1,76 @@
+"""Git on postgres/, shut off from the user's configuration so that results repeat."""
+
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from pgseries import layout, shell
+from pgseries.ui import Failure
+
+GIT_DIR = layout.POSTGRES / ".git"
+UPSTREAM = "refs/tags/upstream"
+
+FIXED = {
+    "GIT_CONFIG_GLOBAL": os.devnull,
+    "GIT_CONFIG_NOSYSTEM": "1",
+    "GIT_ATTR_NOSYSTEM": "1",
+    "XDG_CONFIG_HOME": os.devnull,
+    "LC_ALL": "C",
+    **{
+        f"GIT_{who}_{field}": value
+        for who in ("AUTHOR", "COMMITTER")
+        for field, value in (
+            ("NAME", "pgseries"),
+            ("EMAIL", "pgseries@example.invalid"),
+            ("DATE", "2000-01-01T00:00:00Z"),
+        )
+    },
+}
+
+
+def git(*args: str | Path, cwd: Path = layout.POSTGRES, **variables: str | Path) -> str:
+    env = {key: value for key, value in os.environ.items() if not key.startswith("GIT_")}
+    # The ceiling keeps git from mistaking the outer checkout for a missing postgres/.git.
+    env |= FIXED | {"GIT_CEILING_DIRECTORIES": str(layout.ROOT)}
+    env |= {key: str(value) for key, value in variables.items()}
+    return shell.output(["git", "-c", "gc.auto=0", *args], cwd=cwd, env=env)
+
+
+def resolve(name: str) -> str | None:
+    try:
+        return git("rev-parse", "--verify", "--quiet", name)
+    except Failure:
+        return None
+
+
+@contextmanager
+def scratch() -> Iterator[Path]:
+    with tempfile.TemporaryDirectory(prefix="pgseries-", dir=GIT_DIR) as folder:
+        yield Path(folder)
+
+
+def tree_with(patches: list[Path]) -> str:
+    """The tree that the patches make of the release."""
+    with scratch() as folder:
+        index = folder / "index"
+        git("read-tree", UPSTREAM, GIT_INDEX_FILE=index)
+        for patch in patches:
+            git("apply", "--cached", patch, GIT_INDEX_FILE=index)
+        return git("write-tree", GIT_INDEX_FILE=index)
+
+
+def working_tree() -> str:
+    """The tree of postgres/ as it is now, committed or not."""
+    with scratch() as folder:
+        index = folder / "index"
+        os.link(GIT_DIR / "index", index)  # git replaces an index, and never writes into it
+        git("add", "--all", GIT_INDEX_FILE=index)
+        return git("write-tree", GIT_INDEX_FILE=index)
+
+
+def check_out(tree: str, folder: Path, index: Path) -> None:
+    """Make a folder match a tree, and touch only the files that differ."""
+    folder.mkdir(parents=True, exist_ok=True)
+    git("read-tree", "--reset", "-u", tree, GIT_INDEX_FILE=index, GIT_WORK_TREE=folder)

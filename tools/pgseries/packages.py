@@ -1,0 +1,63 @@
+"""The system packages that each job needs, installed through apt where there is one."""
+
+import shutil
+import subprocess
+
+from pgseries import account, shell
+from pgseries.ui import Failure
+
+# Debian's name for a package, and a command that succeeds if it is there.
+SOURCE = {"git": "git --version", "bzip2": "bzip2 --help"}
+BUILD = {
+    "gcc": "cc --version",
+    "libc6-dev": "cc -E -include stdio.h -xc /dev/null",
+    "meson": "meson --version",
+    "ninja-build": "ninja --version",
+    "bison": "bison --version",
+    "flex": "flex --version",
+    "perl": "perl -MOpcode -e1",
+    "pkg-config": "pkg-config --version",
+    "ccache": "ccache --version",
+    "libicu-dev": "pkg-config icu-i18n",
+    "liblz4-dev": "pkg-config liblz4",
+    "libreadline-dev": "pkg-config readline",
+    "libssl-dev": "pkg-config openssl",
+    "liburing-dev": "pkg-config liburing",
+    "libzstd-dev": "pkg-config libzstd",
+    "zlib1g-dev": "pkg-config zlib",
+}
+TEST = {
+    "libipc-run-perl": "perl -MIPC::Run -e1",
+    "libperl-critic-perl": "perlcritic --version",
+    "shellcheck": "shellcheck --version",
+}
+PROFILE = {"linux-perf": "perf --version"}
+
+
+def missing(packages: dict[str, str]) -> list[str]:
+    return [
+        name
+        for name, probe in packages.items()
+        if not shell.succeeds(probe.split(), unprivileged=True)
+    ]
+
+
+def require(packages: dict[str, str]) -> None:
+    names = missing(packages)
+    if names and shutil.which("apt-get"):
+        sudo = [] if account.IS_ROOT else ["sudo", "-n"]
+        # Only a foreground process can ask for the password; sudo then remembers it.
+        if not sudo or (
+            shutil.which("sudo") and subprocess.run(["sudo", "true"], check=False).returncode == 0
+        ):
+            apt = [*sudo, "env", "DEBIAN_FRONTEND=noninteractive", "apt-get"]
+            # One broken third-party source fails the update, but need not fail the install.
+            shell.succeeds([*apt, "update"])
+            install = [*apt, "install", "-y", "--no-install-recommends", *names]
+            shell.logged(f"Installing {' '.join(names)}", "apt", install)
+            names = missing(packages)
+    if names:
+        raise Failure(
+            "Install these packages (Debian's names), then run the command again:\n  "
+            + " ".join(names)
+        )

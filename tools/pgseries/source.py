@@ -1,0 +1,128 @@
+"""Finding and verifying the release tarball."""
+
+import hashlib
+import http.client
+import platform
+import re
+import shutil
+import tempfile
+import tomllib
+import urllib.request
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.error import URLError
+
+from pgseries import layout, shell
+from pgseries.ui import Failure, step
+
+KEYRING = Path("/usr/share/keyrings/debian-archive-keyring.gpg")
+
+
+@dataclass(frozen=True)
+class Pin:
+    version: str
+    sha256: str
+    url: str
+    debian_package: str = ""
+
+
+def read_pin() -> Pin:
+    path = layout.ROOT / "upstream.toml"
+    try:
+        return Pin(**tomllib.loads(path.read_text("utf-8-sig")))
+    except (ValueError, TypeError) as error:
+        raise Failure(f"{path} is not valid: {error}") from error
+
+
+def verify(path: Path, pin: Pin, origin: object) -> None:
+    with path.open("rb") as file:
+        found = hashlib.file_digest(file, "sha256").hexdigest()
+    if found != pin.sha256:
+        raise Failure(
+            f"Wrong checksum: {origin} has sha256 {found}, "
+            f"but upstream.toml expects {pin.sha256} for PostgreSQL {pin.version}."
+        )
+
+
+def debian_mirrors() -> list[str]:
+    """The mirrors among the system's apt sources, which apt reads in either format."""
+    if not (shutil.which("apt-get") and KEYRING.exists()):
+        return []
+    codename = platform.freedesktop_os_release().get("VERSION_CODENAME")
+    fields = "$(REPO_URI) $(RELEASE) $(COMPONENT)"
+    targets = shell.output(["apt-get", "indextargets", "--no-release-info", "--format", fields])
+    suites = (codename, "stable", "oldstable", "testing", "unstable", "sid")
+    rows = (line.split() for line in targets.splitlines())
+    return list(dict.fromkeys(r[0] for r in rows if r[1] in suites and r[2:] == ["main"]))
+
+
+def from_debian(pin: Pin, mirror: str, folder: Path) -> Path:
+    """Use a private apt set-up, which leaves the system's alone and needs no root."""
+    sources = folder / "sources.list"
+    sources.write_text(f"deb-src [signed-by={KEYRING}] {mirror} sid main\n")
+    options = ["-o", f"Dir::Etc::SourceList={sources}"]
+    for key in ("Etc::SourceParts", "State::Lists", "Cache"):
+        (folder / key / "partial").mkdir(parents=True)
+        options += ["-o", f"Dir::{key}={folder / key}"]
+
+    shell.logged("Reading Debian's list of sources", "fetch", ["apt-get", *options, "update"])
+    listing = shell.output(["apt-cache", *options, "showsrc", pin.debian_package])
+    offered = re.findall(r"^Version: (.+)$", listing, re.MULTILINE)
+    matching = [version for version in offered if version.startswith(f"{pin.version}-")]
+    if not matching:
+        raise Failure(
+            f"Debian offers {', '.join(offered) or 'no version'} of {pin.debian_package}, not "
+            f"{pin.version}. To move the series to it, see 'Another release' in docs/hacking.md."
+        )
+    fetch = ["apt-get", *options, "source", "--download-only", "--tar-only"]
+    package = f"{pin.debian_package}={matching[0]}"
+    shell.logged(f"Downloading {package}", "fetch", [*fetch, package], cwd=folder)
+    return folder / f"{pin.debian_package}_{pin.version}.orig.tar.bz2"
+
+
+def from_site(pin: Pin, folder: Path) -> Path:
+    path = folder / "download"
+    try:
+        with (
+            step(f"Downloading {pin.url}") as update,
+            urllib.request.urlopen(pin.url, timeout=60) as response,
+            path.open("wb") as file,
+        ):
+            size = int(response.headers.get("Content-Length", 0))
+            while chunk := response.read(2**18):
+                file.write(chunk)
+                update(f"{file.tell() // 2**20} of {size // 2**20} MB")
+            if file.tell() < size:
+                raise Failure(f"The download was cut off after {file.tell()} of {size} bytes.")
+    except (URLError, http.client.HTTPException, ConnectionError, TimeoutError) as error:
+        raise Failure(f"Could not download {pin.url}: {error}") from error
+    return path
+
+
+def fetch(pin: Pin, named: Path | None = None) -> Path:
+    """Return a verified tarball: the named one, the cached one, Debian's or the site's."""
+    if named:
+        try:
+            verify(named, pin, named)
+        except Failure as error:
+            raise Failure(f"{error}\nName a good copy, or leave out --tarball.") from error
+        return named
+
+    cached = layout.build_dir("cache") / f"postgresql-{pin.version}.tar.bz2"
+    problems = []
+    mirrors = debian_mirrors() if pin.debian_package else []
+    for origin in [*([cached] if cached.exists() else []), *mirrors, pin.url]:
+        with tempfile.TemporaryDirectory(dir=cached.parent) as folder:
+            try:
+                if origin == cached:
+                    path = cached
+                elif origin == pin.url:
+                    path = from_site(pin, Path(folder))
+                else:
+                    path = from_debian(pin, str(origin), Path(folder))
+                verify(path, pin, origin)
+                return path.replace(cached)
+            except Failure as error:
+                problems.append(str(error))
+    advice = "Try again, or get the file yourself and run: ./pgseries apply --tarball FILE"
+    raise Failure("\n".join([f"Could not get {cached.name}.", *problems, advice]))

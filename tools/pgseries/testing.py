@@ -1,0 +1,104 @@
+"""The test command: lint, the tooling's tests, and PostgreSQL's suites."""
+
+import os
+import re
+import sys
+from collections import Counter
+from pathlib import Path
+
+from pgseries import build, cluster, git, layout, packages, series, shell
+from pgseries.ui import Failure, console
+
+PYTHON = [sys.executable, "-m"]
+
+
+def lint_tooling() -> None:
+    shell.logged(
+        "Linting the tooling",
+        "lint-tooling",
+        [*PYTHON, "ruff", "check"],
+        [*PYTHON, "ruff", "format", "--check"],
+        [*PYTHON, "mypy"],
+        ["shellcheck", "pgseries", ".ci/run"],
+        cwd=layout.ROOT,
+    )
+
+
+def check_round_trip() -> None:
+    """The patches must be just what an export writes, and each topic must stand alone."""
+    patches = series.read_patches()
+    again = series.render(series.assemble(git.UPSTREAM, list(patches)))
+    if differing := [n for n in sorted(patches | again) if patches.get(n) != again.get(n)]:
+        raise Failure(
+            f"Apply and export would change {', '.join(differing)}. Run ./pgseries export."
+        )
+    for topic in sorted({Path(name).parent for name in patches}):
+        series.assemble(git.UPSTREAM, [name for name in patches if Path(name).parent == topic])
+    console.print("The round trip changes no byte, and each topic applies alone.")
+
+
+def lint_patches(tree: str, changed: list[str]) -> None:
+    git.git("diff", "--check", git.UPSTREAM, tree)
+    work = build.work_dir("test")
+    indent = f"--indent={work}/obj/src/tools/pg_bsd_indent/pg_bsd_indent"
+    linters = {
+        (".c", ".h"): ["src/tools/pgindent/pgindent", indent, "--check", "--diff"],
+        (".pl", ".pm"): ["perlcritic", "--quiet", "--profile=src/tools/perlcheck/perlcriticrc"],
+    }
+    commands = [
+        [*linter, *files]
+        for endings, linter in linters.items()
+        if (files := [name for name in changed if name.endswith(endings)])
+    ]
+    shell.logged("Linting the patches", "lint-patches", *commands, cwd=work / "src")
+
+
+def test_tooling(installs: dict[str, build.Install], world: bool) -> Counter[str]:
+    env = {f"PGSERIES_{name.upper()}_BIN": str(i.bin) for name, i in installs.items()}
+    command = [*PYTHON, "pytest", "-q", *([] if world else ["-m", "not world"])]
+    output = shell.logged(
+        "Testing the tooling", "pytest", command, cwd=layout.ROOT, env=os.environ | env
+    )
+    summary = output.strip().splitlines()[-1]
+    return Counter({word: int(n) for n, word in re.findall(r"(\d+) (passed|skipped)", summary)})
+
+
+def test_postgres(suites: list[str]) -> Counter[str]:
+    """Run the named meson suites, or all if none is named."""
+    objects = build.work_dir("test") / "obj"
+    jobs = len(os.sched_getaffinity(0)) + 1
+    command = ["meson", "test", "--no-rebuild", f"--num-processes={jobs}"]
+    command += [f"--suite={suite}" for suite in suites]
+    try:
+        output = shell.logged(
+            "Testing PostgreSQL", "meson-test", command, cwd=objects, unprivileged=True
+        )
+    except Failure as error:
+        raise Failure(f"{error}\nEach test keeps its files in {objects}/testrun.") from error
+    finally:
+        cluster.stop_servers_under(objects / "testrun")
+
+    # Meson counts a TAP test as passed even if it skipped a part, such as a vector path.
+    for log in sorted(objects.glob("testrun/*/*/log/regress_log_*")):
+        if log.parents[2].name in suites:
+            for reason in sorted(set(re.findall(r"# skip (.*)", log.read_text(errors="replace")))):
+                console.print(f"Skipped in {log.parents[2].name}: {reason}")
+    counts = dict(re.findall(r"^(Ok|Skipped): +(\d+)", output, re.MULTILINE))
+    return Counter(passed=int(counts["Ok"]), skipped=int(counts.get("Skipped", 0)))
+
+
+def run(world: bool) -> None:
+    packages.require(packages.SOURCE | packages.BUILD | packages.TEST)
+    lint_tooling()
+    series.ensure()
+    check_round_trip()
+
+    installs = {name: build.build(name) for name in (["test", "stock"] if world else ["test"])}
+    tree = installs["test"].tree
+    changed = git.git("diff", "--name-only", "--diff-filter=d", git.UPSTREAM, tree).splitlines()
+    lint_patches(tree, changed)
+
+    own = {m[1] for name in changed if (m := re.match(r"src/test/modules/(\w+)/", name))}
+    suites = [] if world else ["setup", "regress", "isolation", *sorted(own)]
+    counts = test_tooling(installs, world) + test_postgres(suites)
+    console.print(f"{counts['passed']} passed, 0 failed, {counts['skipped']} skipped")
