@@ -76,7 +76,7 @@ def parse_scale(text: str) -> float | None:
     "-f", "--flavor", "flavors", multiple=True, default=["classic,stock,patched"],
     metavar="NAME,...", help="Flavors; 'plain' is patched without its vector code.",
 )  # fmt: skip
-@click.option("--scale", default="0.5", help="A factor on the sizes, or 'full': as published.")
+@click.option("--scale", default="0.3", help="A factor on the sizes, or 'full': as published.")
 @click.option("--pairs", default=6, type=click.IntRange(1), help="Timed runs of each flavor.")
 @click.option(
     "--max-pairs", default=0, type=click.IntRange(0), show_default=False,

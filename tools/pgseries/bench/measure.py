@@ -1,5 +1,6 @@
 """One workload: making its cluster, and timing one flavor on a copy of it."""
 
+import os
 import re
 import shutil
 import signal
@@ -93,6 +94,9 @@ class Trial:
     def time_recovery(self, server: cluster.Server, profile: Path | None) -> Sample:
         pid = int(server.wait_for(r"\[(\d+)\] LOG:  redo starts at")[1])
         memory = private_kb(pid)
+        # The cores of a virtual machine can differ in speed, so all runs get the same one.
+        with suppress(ProcessLookupError):
+            os.sched_setaffinity(pid, {max(os.sched_getaffinity(0))})
         with perf_record(pid, profile) if profile else nullcontext():
             pattern = r"redo done .* user: (\S+) s, system: (\S+) s, elapsed: (\S+) s"
             while not (done := server.find_in_log(pattern)):

@@ -15,6 +15,7 @@ COLORS = {"classic": "#b0b0b0", "stock": "#606060", "plain": "#8fb8de", "patched
 HEADER = [
     "Workload",
     "Flavor",
+    "Runs",
     "Time (s)",
     "Ready (s)",
     "Memory (MB)",
@@ -65,8 +66,9 @@ def rows(results: Results) -> list[list[str]]:
             seconds = column(workload, flavor)
             ready = median(column(workload, flavor, "ready_seconds"))
             row = [
-                "" if number else f"{name} ({len(seconds)} pairs)",
+                "" if number else name,
                 flavor,
+                str(len(seconds)),
                 f"{median(seconds):.2f}",
                 f"{ready:.2f}" if workload["kind"] == "recovery" else "",
                 f"{max(column(workload, flavor, 'memory_kb')) / 1024:.1f}",

@@ -71,8 +71,10 @@ def run_workload(workload: Workload, installs: dict[str, Install], options: Opti
         with step(f"Timing {workload.name}") as update:
             order = list(installs)
             for pair in range(max(options.pairs, options.max_pairs)):
-                if pair >= options.pairs and not undecided(samples, workload.target):
-                    break
+                if pair >= options.pairs:
+                    if not undecided(samples, workload.target):
+                        break
+                    order = [flavor for flavor in order if flavor in ("stock", "patched")]
                 for flavor in order:
                     update(f"pair {pair + 1}, {flavor}")
                     samples[flavor].append(trial.run(flavor, installs[flavor].bin))

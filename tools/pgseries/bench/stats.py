@@ -24,8 +24,11 @@ class Speedup:
 
 
 def speedup(base: list[float], other: list[float]) -> Speedup:
-    """The interval is the sign test's, which assumes nothing about the shape of the noise."""
-    ratios = sorted(a / b for a, b in zip(base, other, strict=True))
+    """Compare the runs that have a partner.
+
+    The interval is the sign test's, which assumes nothing about the shape of the noise.
+    """
+    ratios = sorted(a / b for a, b in zip(base, other, strict=False))
     n = len(ratios)
     interval = None
     tail = 0.0
