@@ -1,3 +1,6 @@
-from pgseries.cli import main
+try:
+    from pgseries.cli import main
+except KeyboardInterrupt:
+    raise SystemExit(130) from None
 
 main()

@@ -2,6 +2,7 @@
 
 import shutil
 import subprocess
+from contextlib import suppress
 
 from pgseries import account, shell
 from pgseries.ui import Failure
@@ -9,6 +10,7 @@ from pgseries.ui import Failure
 # Debian's name for a package, and a command that succeeds if it is there.
 SOURCE = {"git": "git --version", "bzip2": "bzip2 --help"}
 BUILD = {
+    "util-linux": "setpriv --version",
     "gcc": "cc --version",
     "libc6-dev": "cc -E -include stdio.h -xc /dev/null",
     "meson": "meson --version",
@@ -32,6 +34,12 @@ TEST = {
     "shellcheck": "shellcheck --version",
 }
 PROFILE = {"linux-perf": "perf --version"}
+VOLUME = {"e2fsprogs": "mkfs.ext4 -V", "mount": "losetup --version"}
+THROTTLE = {
+    "fuse3": "fusermount3 --version",
+    "libnbd-bin": "nbdfuse --version",
+    "qemu-system-common": "qemu-storage-daemon --version",
+}
 
 
 def missing(packages: dict[str, str]) -> list[str]:
@@ -52,9 +60,11 @@ def require(packages: dict[str, str]) -> None:
         ):
             apt = [*sudo, "env", "DEBIAN_FRONTEND=noninteractive", "apt-get"]
             # One broken third-party source fails the update, but need not fail the install.
-            shell.succeeds([*apt, "update"])
+            with suppress(Failure):
+                shell.logged("Updating apt's lists", "apt", [*apt, "update"], stop=None)
             install = [*apt, "install", "-y", "--no-install-recommends", *names]
-            shell.logged(f"Installing {' '.join(names)}", "apt", install)
+            # Even after Ctrl-C apt may finish: stopping it can leave packages half installed.
+            shell.logged(f"Installing {' '.join(names)}", "apt", install, stop=None)
             names = missing(packages)
     if names:
         raise Failure(

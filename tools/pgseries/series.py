@@ -36,9 +36,9 @@ def read_state() -> dict[str, str]:
     return state
 
 
-def write_state() -> None:
+def write_state(**state: str | None) -> None:
     draft = STATE.with_suffix(".new")
-    draft.write_text(json.dumps({"head": resolve("HEAD"), "patches": fingerprint()}))
+    draft.write_text(json.dumps(state))
     draft.replace(STATE)
 
 
@@ -94,6 +94,8 @@ def render(head: str) -> Patches:
             problem = None
             if len(parents.split()) != 1:
                 problem = "is a merge, or not based on the release. Rebase the branch"
+            elif marker and empty and body.strip():
+                problem = "has a text that no patch would keep. Move it to the cover letter"
             elif marker and empty:
                 topics.append(marker[1])
                 number = 0
@@ -124,13 +126,24 @@ def require_clean() -> None:
         raise Failure("\n".join(["postgres/ has uncommitted changes:", *changes[:10], advice]))
 
 
-def apply(tarball: Path | None = None, force: bool = False) -> None:
-    packages.require(packages.SOURCE)
+def create_repository(tarball: Path | None) -> None:
+    """Start postgres/ at the release. HEAD is set last, so that a failed start is repeated."""
     if not GIT_DIR.exists():
         layout.POSTGRES.mkdir(exist_ok=True)
         if any(layout.POSTGRES.iterdir()):
             raise Failure("postgres/ holds files but is no git repository. Move it away.")
-        git("init", "--initial-branch", BRANCH)
+    elif resolve("HEAD"):
+        return
+    git("init", "--initial-branch", BRANCH)
+    base = import_release(tarball)
+    git("read-tree", "--reset", "-u", base)
+    write_state(head=base)
+    git("update-ref", "HEAD", base)
+
+
+def apply(tarball: Path | None = None, force: bool = False) -> None:
+    packages.require(packages.SOURCE)
+    create_repository(tarball)
     require_clean()
 
     unexported = {resolve("HEAD"), resolve(BRANCH)} - {None, read_state().get("head")}
@@ -147,9 +160,12 @@ def apply(tarball: Path | None = None, force: bool = False) -> None:
         for commit in filter(None, unexported):
             git("branch", "--force", f"saved-{commit[:10]}", commit)
             console.print(f"Your commits are on the branch saved-{commit[:10]}.")
-        git("checkout", "--no-overwrite-ignore", "-B", BRANCH, head)
         git("update-ref", UPSTREAM, base)
-        write_state()
+        git("checkout", "--no-overwrite-ignore", "-B", BRANCH, head)
+        write_state(head=head, patches=fingerprint())
+    for name, text in read_patches().items():
+        if re.search(rb"\n---\n(?! )", text.partition(b"\ndiff --git")[0]):
+            console.print(f"git am drops the notes after '---' in {name}, and so will an export.")
 
 
 def ensure() -> None:
@@ -159,7 +175,7 @@ def ensure() -> None:
 
 
 def export() -> None:
-    if not read_state():
+    if "patches" not in read_state():
         raise Failure("There is no branch to export. Run ./pgseries apply first.")
     require_clean()
     if resolve("HEAD") != resolve(BRANCH):
@@ -183,5 +199,5 @@ def export() -> None:
     removed = old.keys() - new.keys()
     for name in removed:
         (layout.PATCHES / name).unlink()
-    write_state()
+    write_state(head=resolve("HEAD"), patches=fingerprint())
     console.print(f"Exported {len(new)} patches: {len(changed)} written, {len(removed)} removed.")

@@ -5,7 +5,7 @@ import shutil
 import signal
 import subprocess
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -30,10 +30,10 @@ def spawn(
     *,
     unprivileged: bool = False,
     env: Mapping[str, str] | None = None,
-    stop: signal.Signals = signal.SIGTERM,
+    stop: signal.Signals | None = signal.SIGTERM,
     **options: Any,
 ) -> Iterator["subprocess.Popen[str]"]:
-    """Start a process group, and end it with the signal `stop` on the way out."""
+    """Start a process group. On the way out, end it with `stop`, or if that is None, wait."""
     if unprivileged:
         options = {"cwd": "/", **options, **account.switch()}
         env = {**account.environment(), **(env or {})}
@@ -49,11 +49,13 @@ def spawn(
         try:
             yield process
         finally:
-            for how in (stop, signal.SIGKILL):
-                if process.poll() is None:
-                    os.killpg(process.pid, how)
-                    with suppress(subprocess.TimeoutExpired):
-                        process.communicate(timeout=15)
+            if process.poll() is None:
+                try:
+                    if stop:
+                        os.killpg(process.pid, stop)
+                    process.communicate(timeout=15 if stop else None)
+                except subprocess.TimeoutExpired:
+                    os.killpg(process.pid, signal.SIGKILL)
 
 
 def output(command: Command, **options: Any) -> str:

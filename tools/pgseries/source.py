@@ -1,7 +1,6 @@
 """Finding and verifying the release tarball."""
 
 import hashlib
-import http.client
 import platform
 import re
 import shutil
@@ -9,6 +8,7 @@ import tempfile
 import tomllib
 import urllib.request
 from dataclasses import dataclass
+from http.client import HTTPException
 from pathlib import Path
 from urllib.error import URLError
 
@@ -94,7 +94,7 @@ def from_site(pin: Pin, folder: Path) -> Path:
                 update(f"{file.tell() // 2**20} of {size // 2**20} MB")
             if file.tell() < size:
                 raise Failure(f"The download was cut off after {file.tell()} of {size} bytes.")
-    except (URLError, http.client.HTTPException, ConnectionError, TimeoutError) as error:
+    except (URLError, HTTPException, ConnectionError, TimeoutError, ValueError) as error:
         raise Failure(f"Could not download {pin.url}: {error}") from error
     return path
 
@@ -110,7 +110,11 @@ def fetch(pin: Pin, named: Path | None = None) -> Path:
 
     cached = layout.build_dir("cache") / f"postgresql-{pin.version}.tar.bz2"
     problems = []
-    mirrors = debian_mirrors() if pin.debian_package else []
+    try:
+        mirrors = debian_mirrors() if pin.debian_package else []
+    except Failure as error:
+        mirrors = []
+        problems.append(str(error))
     for origin in [*([cached] if cached.exists() else []), *mirrors, pin.url]:
         with tempfile.TemporaryDirectory(dir=cached.parent) as folder:
             try:

@@ -2,6 +2,7 @@
 
 import os
 import re
+import signal
 import sys
 from collections import Counter
 from pathlib import Path
@@ -57,7 +58,12 @@ def test_tooling(installs: dict[str, build.Install], world: bool) -> Counter[str
     env = {f"PGSERIES_{name.upper()}_BIN": str(i.bin) for name, i in installs.items()}
     command = [*PYTHON, "pytest", "-q", *([] if world else ["-m", "not world"])]
     output = shell.logged(
-        "Testing the tooling", "pytest", command, cwd=layout.ROOT, env=os.environ | env
+        "Testing the tooling",
+        "pytest",
+        command,
+        cwd=layout.ROOT,
+        env=os.environ | env,
+        stop=signal.SIGINT,  # lets the tests stop their servers
     )
     summary = output.strip().splitlines()[-1]
     return Counter({word: int(n) for n, word in re.findall(r"(\d+) (passed|skipped)", summary)})

@@ -1,0 +1,117 @@
+"""A tiny project with a made-up release, driven through the real command line."""
+
+import hashlib
+import os
+import subprocess
+import sys
+import tarfile
+import tempfile
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
+
+import pytest
+
+TOOLS = Path(__file__).parents[1] / "tools"
+IDENTITY = {
+    f"GIT_{who}_{field}": value
+    for who in ("AUTHOR", "COMMITTER")
+    for field, value in (("NAME", "Test"), ("EMAIL", "test@example.invalid"))
+}
+
+
+class Project:
+    def __init__(self, root):
+        self.root = root
+        self.postgres = root / "postgres"
+        self.patches = root / "patches"
+        self.env = os.environ | IDENTITY | {"PGSERIES_ROOT": str(root), "PYTHONPATH": str(TOOLS)}
+        self.env |= {"GIT_CONFIG_GLOBAL": os.devnull, "no_proxy": "127.0.0.1"}
+        root.mkdir()
+
+    def run(self, *args, status=0):
+        command = [sys.executable, "-P", "-m", "pgseries", *map(str, args)]
+        done = subprocess.run(command, env=self.env, capture_output=True, text=True, check=False)
+        output = done.stdout + done.stderr
+        assert "Traceback" not in output
+        assert done.returncode == status, output
+        return output
+
+    def git(self, *args):
+        command = ["git", "-C", self.postgres, *map(str, args)]
+        return subprocess.check_output(command, env=self.env, text=True).strip()
+
+    def commit(self, message, name=None, text=None):
+        if name:
+            (self.postgres / name).write_text(text)
+        self.git("add", "--all")
+        self.git("commit", "--allow-empty", "-m", message)
+
+    def patch_files(self):
+        return {p.relative_to(self.patches): p.read_bytes() for p in self.patches.glob("*/*")}
+
+
+@pytest.fixture
+def open_dir():
+    """A folder that the servers' account can enter, unlike pytest's own."""
+    with tempfile.TemporaryDirectory(prefix="pgseries-test-") as folder:
+        os.chmod(folder, 0o755)
+        yield Path(folder)
+
+
+@pytest.fixture
+def tarball(open_dir):
+    release = open_dir / "postgresql-1.0"
+    release.mkdir()
+    for name in ("a.c", "b.c", "shipped.out"):
+        (release / name).write_text(f"{name}\n")
+    (release / ".gitignore").write_text("*.out\n")
+    path = open_dir / "release.tar.bz2"
+    with tarfile.open(path, "w:bz2") as tar:
+        tar.add(release, release.name)
+    return path
+
+
+@pytest.fixture
+def site(tarball):
+    """A download site on the loopback address; tests change `body` to spoil its answer."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            server.requests += 1
+            self.send_response(200)
+            self.send_header("Content-Length", str(tarball.stat().st_size))
+            self.end_headers()
+            self.wfile.write(server.body)
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.body, server.requests = tarball.read_bytes(), 0
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+@pytest.fixture
+def project(open_dir, tarball, site):
+    project = Project(open_dir / "checkout")
+    (project.root / "upstream.toml").write_text(
+        f'version = "1.0"\nurl = "http://127.0.0.1:{site.server_port}/release.tar.bz2"\n'
+        f'sha256 = "{hashlib.sha256(tarball.read_bytes()).hexdigest()}"\n'
+    )
+    return project
+
+
+def install(name):
+    if not (folder := os.environ.get(f"PGSERIES_{name}_BIN")):
+        pytest.skip("needs a build; run ./pgseries test")
+    return Path(folder)
+
+
+@pytest.fixture
+def patched_bin():
+    return install("TEST")
+
+
+@pytest.fixture
+def stock_bin():
+    return install("STOCK")

@@ -1,0 +1,89 @@
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from pgseries import account, packages, shell
+from pgseries.ui import DISK_FULL, Failure
+
+
+def test_download_is_cached(project, site):
+    project.run("apply")
+    shutil.rmtree(project.postgres)
+    project.run("apply")
+    assert site.requests == 1
+    assert "shipped.out" in project.git("ls-files")
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [(lambda body: body[:-1] + b"?", "Wrong checksum"), (lambda body: body[:50], "cut off")],
+)
+def test_bad_download_is_not_kept(project, site, spoil, message):
+    good, site.body = site.body, spoil(site.body)
+    output = project.run("apply", status=1)
+    assert message in output
+    assert "--tarball FILE" in output
+    assert not list((project.root / "build/cache").iterdir())
+    site.body = good
+    project.run("apply")
+
+
+def test_damaged_cache_is_replaced(project, tarball):
+    cached = project.root / "build/cache/postgresql-1.0.tar.bz2"
+    cached.parent.mkdir(parents=True)
+    cached.write_bytes(b"junk")
+    project.run("apply")
+    assert cached.read_bytes() == tarball.read_bytes()
+
+
+def test_named_tarball_is_verified(project, site, tarball):
+    wrong = project.root / "upstream.toml"
+    assert "Wrong checksum" in project.run("apply", "--tarball", wrong, status=1)
+    project.run("apply", "--tarball", tarball)
+    assert site.requests == 0
+
+
+def test_bad_pin_is_named(project):
+    (project.root / "upstream.toml").write_text('version = "1.0"\n')
+    assert "upstream.toml is not valid" in project.run("apply", status=1)
+
+
+def test_full_disk(project):
+    (project.root / "build/logs").mkdir(parents=True)
+    (project.root / "build/logs/full.log").symlink_to("/dev/full")
+    program = (
+        "from pgseries import cli, series, shell\n"
+        "series.export = lambda: shell.logged('Writing', 'full', ['true'])\n"
+        "cli.main()"
+    )
+    command = [sys.executable, "-P", "-c", program, "export"]
+    done = subprocess.run(command, env=project.env, capture_output=True, text=True, check=False)
+    assert (done.returncode, done.stderr) == (1, f"pgseries: {DISK_FULL}\n")
+
+    with pytest.raises(Failure, match=DISK_FULL):
+        shell.output(["sh", "-c", "env LC_ALL=C echo x >/dev/full"])
+
+
+@pytest.mark.parametrize("awkward", ["has spaces", "private"])
+def test_awkward_checkout_builds_elsewhere(project, awkward):
+    if awkward == "private" and not account.IS_ROOT:
+        pytest.skip("only root runs servers under another account")
+    moved = project.root.rename(project.root.with_name(awkward))
+    moved.chmod(0o700 if awkward == "private" else 0o755)
+    project.env["PGSERIES_ROOT"] = str(moved)
+    project.run("apply")
+    target = (moved / "build").readlink()
+    try:
+        assert " " not in str(target)
+        assert account.can_enter(target / "cache")
+        assert (moved / "postgres/a.c").exists()
+    finally:
+        shutil.rmtree(target)
+
+
+def test_missing_packages_are_named_without_apt(monkeypatch):
+    monkeypatch.setattr(shutil, "which", lambda name: None)
+    with pytest.raises(Failure, match=r"again:\n  absent broken$"):
+        packages.require({"there": "true", "absent": "no-such-program", "broken": "false"})
