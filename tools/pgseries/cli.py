@@ -3,17 +3,24 @@
 import errno
 import math
 import os
+import random
 import signal
 import sys
+from contextlib import nullcontext
+from dataclasses import replace
 from datetime import datetime
+from functools import cache
 from pathlib import Path
 
 import click
 
-from pgseries import build, cluster, layout, packages, series, testing
+from pgseries import build, cluster, crash, layout, packages, series, testing, volume
 from pgseries.bench import report, runner, workload
+from pgseries.bench.trial import VARIANTS
 from pgseries.ui import DISK_FULL, Failure, console
 
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
+SIDES = [*build.FLAVORS, *VARIANTS]
 FILE = click.Path(exists=True, dir_okay=False, resolve_path=True, path_type=Path)
 FOLDER = click.Path(file_okay=False, resolve_path=True, path_type=Path)
 
@@ -56,6 +63,12 @@ def split(values: tuple[str, ...]) -> list[str]:
     return list(dict.fromkeys(name.strip() for value in values for name in value.split(",")))
 
 
+def usable(directory: Path | None) -> Path:
+    directory = directory or layout.build_dir("scratch")
+    with cluster.scratch_dir(directory):
+        return directory
+
+
 def parse_scale(text: str) -> float | None:
     if text == "full":
         return None
@@ -70,11 +83,11 @@ def parse_scale(text: str) -> float | None:
 @cli.command("bench")
 @click.option(
     "-w", "--workload", "names", multiple=True, default=["hot,partitions"], metavar="NAME,...",
-    help="Workloads, or 'all'.",
+    help="Workloads, patterns such as 'ckpt-*', or 'all'.",
 )  # fmt: skip
 @click.option(
-    "-f", "--flavor", "flavors", multiple=True, default=["classic,stock,patched"],
-    metavar="NAME,...", help="Flavors; 'plain' is patched without its vector code.",
+    "-f", "--flavor", "flavors", multiple=True, metavar="NAME,...",
+    help=f"Sides to compare: {', '.join(SIDES)}.  [default: each workload's own]",
 )  # fmt: skip
 @click.option("--scale", default="0.3", help="A factor on the sizes, or 'full': as published.")
 @click.option("--pairs", default=6, type=click.IntRange(1), help="Timed runs of each flavor.")
@@ -83,6 +96,7 @@ def parse_scale(text: str) -> float | None:
     help="Add pairs, up to this many, until the interval decides the target.",
 )  # fmt: skip
 @click.option("--dir", "directory", type=FOLDER, help="Where to run.  [default: build/scratch]")
+@click.option("--throttle", is_flag=True, help=f"Run on a scratch volume {volume.THROTTLE} (root).")
 @click.option("--output", type=FOLDER, help="A new folder.  [default: build/results/TIME]")
 @click.option("--perf", is_flag=True, help="Add a perf profile of each flavor.")
 @click.option("--list", "only_list", is_flag=True, help="List the workloads, and run nothing.")
@@ -93,32 +107,39 @@ def bench_command(
     pairs: int,
     max_pairs: int,
     directory: Path | None,
+    throttle: bool,
     output: Path | None,
     perf: bool,
     only_list: bool,
 ) -> None:
-    """Crash and recover real clusters, and print stock against patched."""
+    """Time recovery or checkpoints on real clusters, and print stock against patched."""
     if only_list:
         for each in workload.select(["all"]):
-            console.print(f"{each.name:12} {each.description}")
+            console.print(f"{each.name:18} {each.description}")
         return
 
     # Check every argument before the builds, which take minutes.
     workloads, factor = workload.select(split(names)), parse_scale(scale)
-    if unknown := [name for name in split(flavors) if name not in build.FLAVORS]:
-        raise Failure(f"Unknown flavor {unknown[0]!r}. Choose from: {', '.join(build.FLAVORS)}.")
+    workloads = [replace(each, flavors=split(flavors) or each.flavors) for each in workloads]
+    sides = list(dict.fromkeys(name for each in workloads for name in each.flavors))
+    if unknown := [name for name in sides if name not in SIDES]:
+        raise Failure(f"Unknown flavor {unknown[0]!r}. Choose from: {', '.join(SIDES)}.")
     output = output or layout.build_root() / "results" / f"{datetime.now():%Y%m%d-%H%M%S}"
     if output.exists() and any(output.iterdir()):
         raise Failure(f"{output} is not empty. Name a new folder with --output.")
-    directory = directory or layout.build_dir("scratch")
-    with cluster.scratch_dir(directory):
-        output.mkdir(parents=True, exist_ok=True)
+    directory = usable(directory)
     if perf:
         packages.require(packages.PROFILE)
+    if throttle:
+        volume.require("--throttle", throttled=True)
 
-    installs = {flavor: build.build(flavor) for flavor in split(flavors)}
-    options = runner.Options(factor, pairs, max_pairs, directory, output, perf)
-    results = runner.run(workloads, installs, options)
+    build_once = cache(build.build)
+    installs = {side: build_once("stock" if side in VARIANTS else side) for side in sides}
+    output.mkdir(parents=True, exist_ok=True)
+    with volume.scratch(directory, throttled=True) if throttle else nullcontext() as disk:
+        where, limit = (disk.path, volume.THROTTLE) if disk else (directory, "")
+        options = runner.Options(factor, pairs, max_pairs, where, output, perf, limit)
+        results = runner.run(workloads, installs, options)
     report.show(results)
     console.print(f"Results: {output}/results.json\nReport:  {report.write(results, output)}")
 
@@ -127,21 +148,43 @@ def bench_command(
 @click.argument("results_file", type=FILE)
 def report_command(results_file: Path) -> None:
     """Print saved results, and write their report beside them."""
-    results = report.load(results_file)
-    report.show(results)
-    console.print(f"Report: {report.write(results, results_file.parent)}")
+    with report.loaded(results_file) as results:
+        report.show(results)
+        console.print(f"Report: {report.write(results, results_file.parent)}")
+
+
+@cli.command("crash")
+@click.option("--rounds", default=20, type=click.IntRange(1), help="How often to kill the server.")
+@click.option("--seed", type=int, help="Repeat a run's choices.  [default: random]")
+@click.option("--flavor", default="patched", type=click.Choice(list(build.FLAVORS)))
+@click.option("--dir", "directory", type=FOLDER, help="Where to run.  [default: build/scratch]")
+@click.option("--power-cut", is_flag=True, help="Lose unsynced data too, on a loop volume (root).")
+def crash_command(
+    rounds: int, seed: int | None, flavor: str, directory: Path | None, power_cut: bool
+) -> None:
+    """Kill a busy server again and again, and check that no commit is lost."""
+    directory = usable(directory)
+    if power_cut:
+        volume.require("--power-cut", throttled=False)
+    bin_dir = build.build(flavor).bin
+    seed = random.getrandbits(32) if seed is None else seed
+    with volume.scratch(directory, throttled=False) if power_cut else nullcontext() as disk:
+        where, cut = (disk.path, disk.cut_power) if disk else (directory, None)
+        commits = crash.run(bin_dir, where, rounds, seed, cut)
+    what = "power cuts" if power_cut else "kills"
+    console.print(f"{rounds} {what}: all {commits} acknowledged commits were kept.")
 
 
 def interrupt(*_: object) -> None:
     # A second Ctrl-C must not cut short the stopping of servers.
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+    for number in STOP_SIGNALS:
         signal.signal(number, lambda *_: None)
     raise KeyboardInterrupt
 
 
 def main() -> None:
     os.umask(0o022)  # the unprivileged account reads what we write
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+    for number in STOP_SIGNALS:
         if signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, interrupt)
     status = 1

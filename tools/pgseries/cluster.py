@@ -2,6 +2,7 @@
 
 import os
 import re
+import select
 import shutil
 import signal
 import subprocess
@@ -45,12 +46,30 @@ def copy(source: Path, target: Path) -> None:
     shell.output(["sync", "--file-system", target])
 
 
+def copy_scripts(source: Path, folder: Path) -> Path:
+    """The server's account may be unable to read the checkout."""
+    scripts = shutil.copytree(source, folder / "scripts", copy_function=shutil.copyfile)
+    scripts.chmod(0o755)
+    return scripts
+
+
+def children_of(pid: int) -> Iterator[int]:
+    for status in Path("/proc").glob("[0-9]*/status"):
+        with suppress(OSError):
+            if f"\nPPid:\t{pid}\n".encode() in status.read_bytes():
+                yield int(status.parent.name)
+
+
 @dataclass(frozen=True)
 class Server:
     bin_dir: Path
     process: "subprocess.Popen[str]"
     log: Path
-    env: dict[str, str]
+    private_dir: Path  # has the socket, and goes away with the server
+
+    @property
+    def env(self) -> dict[str, str]:
+        return {"PGHOST": str(self.private_dir), "PGUSER": "postgres", "PGDATABASE": "postgres"}
 
     def find_in_log(self, pattern: str) -> re.Match[str] | None:
         """Search the log; fail if there is no match and the server is gone."""
@@ -73,6 +92,22 @@ class Server:
     def sql(self, *statements: str) -> str:
         return self.run(*PSQL, *(f"--command={statement}" for statement in statements))
 
+    def crash(self) -> None:
+        """Kill every process of the server, and wait until none can write any more."""
+        pid = self.process.pid
+        os.kill(pid, signal.SIGSTOP)  # it must neither fork nor reap while we list its children
+        try:
+            os.waitid(os.P_PID, pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
+            children = [os.pidfd_open(child) for child in children_of(pid)]
+            for child in children:
+                signal.pidfd_send_signal(child, signal.SIGKILL)
+        finally:
+            self.process.kill()
+            self.process.wait()
+        for child in children:
+            select.select([child], [], [])
+            os.close(child)
+
     def shut_down(self) -> None:
         self.process.send_signal(signal.SIGINT)
         if self.process.wait() != 0:
@@ -92,14 +127,14 @@ def start(bin_dir: Path, data: Path, settings: Mapping[str, object], log: Path) 
         }
         options = [f"--{name}={value}" for name, value in {**settings, **fixed}.items()]
         with shell.spawn(
-            [bin_dir / "postgres", "-D", data, *options],
+            # The parent-death signal stops the server even if we are killed outright.
+            ["setpriv", "--pdeathsig=QUIT", bin_dir / "postgres", "-D", data, *options],
             unprivileged=True,
             stop=signal.SIGQUIT,  # an immediate shutdown
             stdout=log_file,
             stderr=log_file,
         ) as process:
-            env = {"PGHOST": str(sockets), "PGUSER": "postgres", "PGDATABASE": "postgres"}
-            yield Server(bin_dir, process, log, env)
+            yield Server(bin_dir, process, log, sockets)
 
 
 def stop_servers_under(folder: Path) -> None:
@@ -108,5 +143,7 @@ def stop_servers_under(folder: Path) -> None:
         with suppress(OSError, ValueError):
             pid = int(pid_file.read_text().partition("\n")[0])
             # A stale file's number may have gone to another process.
-            if Path(f"/proc/{pid}/cwd").samefile(pid_file.parent):
+            is_there = ["test", f"/proc/{pid}/cwd", "-ef", str(pid_file.parent)]
+            while shell.succeeds(is_there, unprivileged=True):
                 os.kill(pid, signal.SIGQUIT)
+                time.sleep(0.1)

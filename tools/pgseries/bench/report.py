@@ -1,83 +1,61 @@
-"""Results as a table on the terminal, and as a Markdown page with a chart."""
+"""Results as tables on the terminal, and as a Markdown page with charts."""
 
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from statistics import median
 
 from rich import box
 from rich.table import Table
 
-from pgseries.bench import stats
-from pgseries.bench.runner import FORMAT, Results
+from pgseries.bench.runner import FORMAT, KINDS, Results, speedups
 from pgseries.ui import Failure, console
 
-COLORS = {"classic": "#b0b0b0", "stock": "#606060", "plain": "#8fb8de", "patched": "#1f6fb2"}
-HEADER = [
-    "Workload",
-    "Flavor",
-    "Runs",
-    "Time (s)",
-    "Ready (s)",
-    "Memory (MB)",
-    "Speedup",
-    "95% CI",
-    "Range",
-    "Target",
-]
 LEGEND = (
-    "Time is that of WAL replay, or of the statement. Ready is the time until the server "
-    "accepts connections. Memory is the private memory of the process that does the work. "
-    "Speedup is the median over the pairs of stock's time divided by the flavor's."
+    "Figures are medians. Speedup compares a side with stock in the first figure, as the "
+    "median ratio of runs made one after the other; more is better."
 )
 
 
-def load(path: Path) -> Results:
+@contextmanager
+def loaded(path: Path) -> Iterator[Results]:
+    """Read saved results. Errors in using them are put down to the file."""
     try:
         results: Results = json.loads(path.read_text("utf-8-sig"))
         if results["format"] != FORMAT:
             raise Failure(f"{path} has format {results['format']}; it needs a newer pgseries.")
-        rows(results)
-        describe(results)
-    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        yield results
+    except (ValueError, LookupError, TypeError, AttributeError, ZeroDivisionError) as error:
         raise Failure(f"{path} is not a results file of pgseries bench: {error!r}") from error
-    return results
 
 
-def column(workload: Results, flavor: str, metric: str = "seconds") -> list[float]:
-    return [sample[metric] for sample in workload["samples"][flavor]]
-
-
-def speedups(workload: Results) -> dict[str, stats.Speedup]:
-    if "stock" not in workload["samples"]:
-        return {}
-    stock = column(workload, "stock")
-    return {f: stats.speedup(stock, column(workload, f)) for f in workload["samples"]}
+def by_kind(results: Results) -> dict[str, dict[str, Results]]:
+    groups: dict[str, dict[str, Results]] = {}
+    for name, workload in results["workloads"].items():
+        groups.setdefault(workload["kind"], {})[name] = workload
+    return groups
 
 
 def span(bounds: tuple[float, float] | None) -> str:
     return f"{bounds[0]:.2f}-{bounds[1]:.2f}" if bounds else ""
 
 
-def rows(results: Results) -> list[list[str]]:
-    table = []
-    for name, workload in results["workloads"].items():
-        ratios = speedups(workload)
-        for number, flavor in enumerate(workload["samples"]):
-            seconds = column(workload, flavor)
-            ready = median(column(workload, flavor, "ready_seconds"))
-            row = [
-                "" if number else name,
-                flavor,
-                str(len(seconds)),
-                f"{median(seconds):.2f}",
-                f"{ready:.2f}" if workload["kind"] == "recovery" else "",
-                f"{max(column(workload, flavor, 'memory_kb')) / 1024:.1f}",
-            ]
-            if flavor != "stock" and (ratio := ratios.get(flavor)):
+def rows(kind: str, workloads: dict[str, Results]) -> list[list[str]]:
+    """A table, with its header."""
+    columns = KINDS[kind].COLUMNS
+    table = [["Workload", "Flavor", "Runs", *columns.values()]]
+    table[0] += ["Speedup", "95% CI", "Range", "Target"]
+    for name, workload in workloads.items():
+        for number, (flavor, samples) in enumerate(workload["samples"].items()):
+            figures = [median(sample[key] for sample in samples) for key in columns]
+            row = ["" if number else name, flavor, str(len(samples))]
+            row += [f"{x:.0f}" if x >= 100 else f"{x:.2f}" for x in figures]
+            if flavor != "stock" and (ratio := speedups(workload).get(flavor)):
                 row += [f"{ratio.median:.2f}", span(ratio.interval), span(ratio.range)]
                 if flavor == "patched":
                     row.append(f"{workload['target']:.2f} {ratio.verdict(workload['target'])}")
-            table.append(row + [""] * (len(HEADER) - len(row)))
+            table.append(row + [""] * (len(table[0]) - len(row)))
     return table
 
 
@@ -92,60 +70,49 @@ def describe(results: Results) -> str:
 
 
 def show(results: Results) -> None:
-    table = Table(*(title.replace(" ", "\n") for title in HEADER), box=box.SIMPLE_HEAD)
-    table.collapse_padding, table.pad_edge = True, False
-    for row in rows(results):
-        table.add_row(*row)
-    console.print(table, soft_wrap=False)
-    console.print(LEGEND, soft_wrap=False)
+    for kind, workloads in by_kind(results).items():
+        header, *body = rows(kind, workloads)
+        table = Table(box=box.SIMPLE_HEAD, padding=(0, 0, 0, 1), pad_edge=False, show_edge=False)
+        for title in header:
+            table.add_column(title.replace(" ", "\n"), no_wrap=True)
+        for row in body:
+            table.add_row(*row)
+        # A narrow terminal may wrap the lines, but no figure is cut short.
+        table.width = console.measure(table, options=console.options.update_width(200)).maximum
+        console.print()
+        console.print(table, crop=False)
+        console.print(KINDS[kind].LEGEND)
+    console.print(LEGEND)
 
 
-def draw(results: Results, path: Path) -> None:
-    from matplotlib.figure import Figure  # slow to import, and only needed here
-
-    workloads, flavors = results["workloads"], list(results["flavors"])
-    figure = Figure((9, 1.2 + 0.2 * len(workloads) * (len(flavors) + 1)), layout="constrained")
-    times, ratios = figure.subplots(1, 2, sharey=True)
-    height = 1 / (len(flavors) + 1)
-    for row, workload in enumerate(workloads.values()):
-        for number, flavor in enumerate(flavors):
-            y = row + (number - (len(flavors) - 1) / 2) * height
-            color, seconds = COLORS.get(flavor), column(workload, flavor)
-            times.barh(y, median(seconds), height, color=color, label="" if row else flavor)
-            times.plot(seconds, [y] * len(seconds), "k.", markersize=2)
-            if ratio := speedups(workload).get(flavor):
-                low, high = ratio.interval or ratio.range
-                ratios.barh(y, ratio.median, height, color=color)
-                ratios.plot([low, high], [y, y], "k", linewidth=1)
-                ratios.text(high, y, f" {ratio.median:.2f}", va="center", fontsize=8)
-    times.set_yticks(range(len(workloads)), list(workloads))
-    times.invert_yaxis()
-    times.set_xlabel("Seconds: median, and each run")
-    ratios.set_xlabel("Speedup over stock, with 95% interval")
-    ratios.axvline(1, color="black", linewidth=0.5)
-    ratios.margins(x=0.12)
-    figure.legend(loc="outside upper center", ncols=len(flavors), frameon=False)
-    figure.savefig(path, dpi=110)
-
-
-def markdown_table(header: list[str], body: list[list[str]]) -> str:
+def markdown_table(header: list[str], *body: list[str]) -> str:
     return "\n".join(f"| {' | '.join(row)} |" for row in [header, ["---"] * len(header), *body])
 
 
 def write(results: Results, folder: Path) -> Path:
-    draw(results, folder / "chart.png")
-    parts = ["# Benchmark report", describe(results), "![Times and speedups](chart.png)"]
-    parts += [markdown_table(HEADER, rows(results)), LEGEND, "## Workloads"]
+    from pgseries.bench import charts  # matplotlib is slow to import, and only needed here
+
+    parts = ["# Benchmark report", describe(results), LEGEND]
+    for kind, workloads in by_kind(results).items():
+        charts.draw_comparison(workloads, folder / f"{kind}.png")
+        parts += [f"## {kind.capitalize()}", f"![The table as a chart]({kind}.png)"]
+        parts += [markdown_table(*rows(kind, workloads)), KINDS[kind].LEGEND]
+        for name, workload in workloads.items():
+            if kind in ("latency", "throughput"):
+                charts.draw_timeline(workload, folder / f"{name}-timeline.png")
+                charts.draw_distribution(workload, folder / f"{name}-distribution.png")
+                parts.append(f"### Timeline and distribution of {name}")
+                parts += [f"![{x}]({name}-{x}.png)" for x in ("timeline", "distribution")]
+            if profiles := workload["profiles"]:
+                columns = [[f"{s:.1f}% `{symbol}`" for s, symbol in p] for p in profiles.values()]
+                top = [list(row) for row in zip(*columns, strict=False)][:12]
+                parts += [f"### Profile of {name}", markdown_table(list(profiles), *top)]
+
     descriptions = [
         [name, w["description"], ", ".join(f"{k}={v}" for k, v in w["variables"].items())]
         for name, w in results["workloads"].items()
     ]
-    parts.append(markdown_table(["Workload", "What it does", "Size"], descriptions))
-    for name, workload in results["workloads"].items():
-        if profiles := workload["profiles"]:
-            columns = [[f"{s:.1f}% `{symbol}`" for s, symbol in p] for p in profiles.values()]
-            top = [list(row) for row in zip(*columns, strict=False)][:12]
-            parts += [f"## Profile of {name}", markdown_table(list(profiles), top)]
+    parts += ["## Workloads", markdown_table(["Workload", "What it does", "Size"], *descriptions)]
     page = folder / "report.md"
     page.write_text("\n\n".join(parts) + "\n")
     return page

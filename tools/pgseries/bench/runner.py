@@ -10,14 +10,21 @@ from pathlib import Path
 from typing import Any
 
 from pgseries import cluster, shell
-from pgseries.bench import stats
-from pgseries.bench.measure import Sample, Trial
+from pgseries.bench import checkpoint, clients, recovery, stats
+from pgseries.bench.trial import Sample, Trial
 from pgseries.bench.workload import Workload
 from pgseries.build import Install
 from pgseries.ui import step
 
 FORMAT = 1
 Results = dict[str, Any]
+KINDS: dict[str, type[Trial]] = {
+    "recovery": recovery.Recovery,
+    "statement": recovery.Statement,
+    "checkpoint": checkpoint.Checkpoint,
+    "latency": clients.Latency,
+    "throughput": clients.Throughput,
+}
 
 
 @dataclass(frozen=True)
@@ -28,26 +35,28 @@ class Options:
     directory: Path
     output: Path
     perf: bool = False
+    throttle: str = ""  # how the storage is limited, for the record
 
 
-def describe_machine(directory: Path) -> Results:
+def describe_machine(options: Options) -> Results:
     cpu = Path("/proc/cpuinfo").read_text()
     model = re.search(r"model name\s*: (.*)", cpu)
+    filesystem = shell.output(["df", "--output=fstype", options.directory]).split()[-1]
     return {
         "cpu": model[1] if model else platform.machine(),
         "cores": len(os.sched_getaffinity(0)),
         "avx2": "avx2" in cpu.split(),
         "memory_gb": round(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2**30),
         "kernel": platform.release(),
-        "filesystem": shell.output(["df", "--output=fstype", directory]).split()[-1],
+        "filesystem": f"{filesystem} {options.throttle}".strip(),
     }
 
 
-def undecided(samples: dict[str, list[Sample]], target: float) -> bool:
-    if not {"stock", "patched"} <= samples.keys():
-        return False
-    stock, patched = ([s["seconds"] for s in samples[name]] for name in ("stock", "patched"))
-    return stats.speedup(stock, patched).verdict(target) == "undecided"
+def speedups(workload: Results) -> dict[str, stats.Speedup]:
+    """Each side against stock, if that was run."""
+    cost = KINDS[workload["kind"]].cost
+    costs = {flavor: list(map(cost, runs)) for flavor, runs in workload["samples"].items()}
+    return {f: stats.speedup(costs["stock"], costs[f]) for f in costs if "stock" in costs}
 
 
 def profile(trial: Trial, flavor: str, install: Install, output: Path) -> list[tuple[float, str]]:
@@ -61,40 +70,41 @@ def profile(trial: Trial, flavor: str, install: Install, output: Path) -> list[t
 
 def run_workload(workload: Workload, installs: dict[str, Install], options: Options) -> Results:
     scale = options.scale or workload.full_scale
-    samples: dict[str, list[Sample]] = {flavor: [] for flavor in installs}
-    profiles = {}
-    with cluster.scratch_dir(options.directory) as folder:
-        trial = Trial(workload, scale, folder)
-        with step(f"Preparing {workload.name}"):
-            trial.prepare(installs.get("stock", next(iter(installs.values()))).bin)
-
-        with step(f"Timing {workload.name}") as update:
-            order = list(installs)
-            for pair in range(max(options.pairs, options.max_pairs)):
-                if pair >= options.pairs:
-                    if not undecided(samples, workload.target):
-                        break
-                    order = [flavor for flavor in order if flavor in ("stock", "patched")]
-                for flavor in order:
-                    update(f"pair {pair + 1}, {flavor}")
-                    samples[flavor].append(trial.run(flavor, installs[flavor].bin))
-                order.reverse()
-
-        if options.perf:
-            with step(f"Profiling {workload.name}"):
-                profiles = {f: profile(trial, f, i, options.output) for f, i in installs.items()}
-
-    return {
+    sides = {flavor: installs[flavor] for flavor in workload.flavors}
+    samples: dict[str, list[Sample]] = {flavor: [] for flavor in sides}
+    result: Results = {
         "description": workload.description,
         "kind": workload.kind,
         "target": workload.target,
         "scale": scale,
         "variables": workload.variables(scale),
         "settings": workload.all_settings,
-        "check": trial.expected,
         "samples": samples,
-        "profiles": profiles,
+        "profiles": {},
     }
+    with cluster.scratch_dir(options.directory) as folder:
+        trial = KINDS[workload.kind](workload, scale, folder)
+        with step(f"Preparing {workload.name}"):
+            trial.prepare(sides.get("stock", sides[workload.flavors[0]]).bin)
+
+        with step(f"Timing {workload.name}") as update:
+            order = list(sides)
+            for pair in range(max(options.pairs, options.max_pairs)):
+                if pair >= options.pairs:
+                    gain = speedups(result).get("patched")
+                    if not gain or gain.verdict(workload.target) != "undecided":
+                        break
+                    order = [flavor for flavor in order if flavor in ("stock", "patched")]
+                for flavor in order:
+                    update(f"pair {pair + 1}, {flavor}")
+                    samples[flavor].append(trial.run(flavor, sides[flavor].bin))
+                order.reverse()
+
+        if options.perf:
+            with step(f"Profiling {workload.name}"):
+                for flavor, install in sides.items():
+                    result["profiles"][flavor] = profile(trial, flavor, install, options.output)
+    return result | {"check": trial.expected}
 
 
 def run(workloads: list[Workload], installs: dict[str, Install], options: Options) -> Results:
@@ -102,7 +112,7 @@ def run(workloads: list[Workload], installs: dict[str, Install], options: Option
     results: Results = {
         "format": FORMAT,
         "date": datetime.now(UTC).isoformat(timespec="seconds"),
-        "machine": describe_machine(options.directory),
+        "machine": describe_machine(options),
         "flavors": {
             name: {key: value for key, value in asdict(install).items() if key != "bin"}
             for name, install in installs.items()

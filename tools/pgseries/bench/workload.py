@@ -1,5 +1,6 @@
 """Workloads are data: a TOML file in bench/workloads, and the SQL that it names."""
 
+import fnmatch
 import shlex
 import tomllib
 from dataclasses import dataclass, field, fields
@@ -9,7 +10,7 @@ from typing import Any, get_origin
 from pgseries import cluster, layout
 from pgseries.ui import Failure
 
-KINDS = ("recovery", "statement")
+KINDS = ("recovery", "statement", "checkpoint", "latency", "throughput")
 SETTINGS = {
     "shared_buffers": "2GB",
     "max_wal_size": "50GB",
@@ -31,6 +32,7 @@ class Workload:
     statement: str = ""
     target: float = 0.97
     full_scale: float = 1
+    flavors: list[str] = field(default_factory=lambda: ["classic", "stock", "patched"])
     scaled: dict[str, int] = field(default_factory=dict)
     fixed: dict[str, int | str] = field(default_factory=dict)
     settings: dict[str, int | str] = field(default_factory=dict)
@@ -76,7 +78,8 @@ def read(path: Path) -> Workload:
 
 def select(names: list[str]) -> list[Workload]:
     known = {path.stem: path for path in sorted(layout.WORKLOADS.glob("*.toml"))}
-    names = [n for name in names for n in (known if name == "all" else [name])]
+    patterns = ["*" if name == "all" else name for name in names]
+    names = [name for pattern in patterns for name in fnmatch.filter(known, pattern) or [pattern]]
     if unknown := [name for name in names if name not in known]:
         raise Failure(f"Unknown workload {unknown[0]!r}. Choose from: {', '.join(known)}, all.")
     return [read(known[name]) for name in dict.fromkeys(names)]

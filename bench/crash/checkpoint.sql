@@ -1,0 +1,3 @@
+\set pause random(0, 500)
+\sleep :pause ms
+CHECKPOINT;

@@ -1,0 +1,37 @@
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+from pgseries import crash, volume
+from pgseries.ui import Failure
+
+
+def test_kills_lose_nothing(patched_bin, open_dir):
+    assert crash.run(patched_bin, open_dir, 4, 1, None) > 0
+    assert not list(open_dir.iterdir())
+
+
+def test_lost_commits_are_caught(monkeypatch, patched_bin, open_dir):
+    choose = crash.choose_settings
+    lazy = {"synchronous_commit": "off", "wal_writer_delay": "10s", "wal_writer_flush_after": "1GB"}
+    monkeypatch.setattr(crash, "choose_settings", lambda *args: choose(*args) | lazy)
+    with pytest.raises(Failure, match=r"seed 1: Client \d of round \d+ had \d+ commits"):
+        crash.run(patched_bin, open_dir, 20, 1, None)
+
+
+@pytest.mark.parametrize("stored", ["1|0|5|5", "1|0|6|6", "1|0|5|5\n1|1|1|1"])
+def test_commit_in_flight_may_be_stored(stored):
+    crash.check_commits(Counter({(1, 0): 5}), stored)
+
+
+@pytest.mark.parametrize("stored", ["", "1|0|4|4", "1|0|5|6", "1|0|7|7", "1|0|5|5\n1|1|2|2"])
+def test_other_differences_are_errors(stored):
+    with pytest.raises(Failure, match="acknowledged"):
+        crash.check_commits(Counter({(1, 0): 5}), stored)
+
+
+def test_power_is_cut_only_on_the_scratch_device(monkeypatch, tmp_path):
+    monkeypatch.setattr(volume.fcntl, "ioctl", lambda *_: pytest.fail("the guard let it through"))
+    with pytest.raises(Failure, match="is not on"):
+        volume.Volume(Path("/dev/null"), tmp_path).cut_power()

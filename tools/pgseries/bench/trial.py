@@ -1,0 +1,135 @@
+"""What all kinds of workload share: making the cluster, and checking a run's result."""
+
+import os
+import re
+import signal
+import subprocess
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar
+
+from pgseries import cluster, layout, shell
+from pgseries.bench.workload import Workload
+from pgseries.ui import Failure
+
+Sample = dict[str, Any]
+
+# Sides of a comparison that are stock with other settings, and need no build of their own.
+VARIANTS = {
+    "noflush": {"checkpoint_flush_after": "0"},
+    "nocheckpoint": {"checkpoint_timeout": "1d", "max_wal_size": "1TB"},
+}
+
+
+def private_mb(pid: int) -> float:
+    """A process's resident memory, apart from what it shares; 0 once it is gone."""
+    with suppress(OSError):
+        if match := re.search(r"RssAnon:\s+(\d+)", Path(f"/proc/{pid}/status").read_text()):
+            return int(match[1]) / 1024
+    return 0
+
+
+@contextmanager
+def perf_record(pid: int, path: Path | None) -> Iterator[None]:
+    """Profile a process and its new children, if there is a path to save to."""
+    if path is None:
+        yield
+        return
+    command = ["perf", "record", "-o", str(path), "-p", str(pid)]
+    with shell.spawn(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE) as perf:
+        yield
+        perf.send_signal(signal.SIGINT)
+        complaint = perf.communicate()[1]
+    if "Captured and wrote" not in complaint:
+        raise Failure(
+            f"{shell.failure('perf record', complaint)}\n"
+            "It needs root or a low kernel.perf_event_paranoid, and a run of a second or more."
+        )
+
+
+def timed(server: cluster.Server, statement: str, *after: str) -> tuple[float, str]:
+    """A statement's seconds, and the last line that the statements after it print."""
+    output = server.sql(r"\timing on", statement, r"\timing off", *after)
+    milliseconds = float(re.findall(r"^Time: (\S+) ms", output, re.MULTILINE)[-1])
+    return round(milliseconds / 1000, 4), output.splitlines()[-1]
+
+
+def prewarm(server: cluster.Server) -> None:
+    server.sql(
+        "CREATE EXTENSION IF NOT EXISTS pg_prewarm",
+        "SELECT sum(pg_prewarm(oid)) FROM pg_class WHERE relkind IN ('r', 'i')"
+        " AND relnamespace = 'public'::regnamespace",
+    )
+
+
+@dataclass
+class Trial(ABC):
+    """One workload in one scratch folder. Each kind of workload is a subclass."""
+
+    workload: Workload
+    scale: float
+    folder: Path
+    expected: str = ""
+
+    COLUMNS: ClassVar[dict[str, str]]  # for the report: a sample's keys, and their titles
+    LEGEND: ClassVar[str]
+
+    @staticmethod
+    def cost(sample: Sample) -> float:
+        """The figure that sides are compared by; less is better."""
+        return float(sample["seconds"])
+
+    @abstractmethod
+    def measure(self, server: cluster.Server, profile: Path | None) -> Sample:
+        """Take one sample from a server that has just been started."""
+
+    def finish_master(self, server: cluster.Server) -> None:
+        self.expected = server.sql(self.workload.check)
+        server.shut_down()
+
+    @property
+    def master(self) -> Path:
+        return self.folder / "master"
+
+    @property
+    def log(self) -> Path:
+        return layout.build_dir("logs") / f"server-{os.getpid()}.log"
+
+    def execute(self, server: cluster.Server, lines: list[str], *more: str) -> None:
+        for command in self.workload.commands(lines, self.scale):
+            server.run(*command, *more, cwd=self.folder / "scripts")
+
+    def prepare(self, bin_dir: Path) -> None:
+        """Make the one data directory that every run starts from."""
+        cluster.copy_scripts(self.workload.path.parent, self.folder)
+        cluster.initdb(bin_dir, self.master)
+        settings = self.workload.all_settings | {"synchronous_commit": "off", "fsync": "off"}
+        with cluster.start(bin_dir, self.master, settings, self.log) as server:
+            server.wait_for()
+            self.execute(server, self.workload.setup)
+            server.sql("CHECKPOINT")
+            self.finish_master(server)
+        if not self.expected:
+            raise Failure(f"The check of {self.workload.path} returns nothing to compare.")
+
+    def data_for_run(self) -> Path:
+        cluster.copy(self.master, self.folder / "copy")
+        return self.folder / "copy"
+
+    def run(self, flavor: str, bin_dir: Path, profile: Path | None = None) -> Sample:
+        settings = {**self.workload.all_settings, **VARIANTS.get(flavor, {})}
+        with cluster.start(bin_dir, self.data_for_run(), settings, self.log) as server:
+            sample = self.measure(server, profile)
+            found = self.result(server)
+        if found != self.expected:
+            raise Failure(
+                f"Wrong result: {flavor} on {self.workload.name} gave {found[:200]}, not "
+                f"{self.expected[:200]}. Do not trust this build with data. Log: {self.log}"
+            )
+        return sample
+
+    def result(self, server: cluster.Server) -> str:
+        return server.sql(self.workload.check)

@@ -1,0 +1,116 @@
+"""Scratch ext4 volumes on loop devices: one like a cloud disk, and one whose power can be cut.
+
+They need root, and touch only an image file in a folder of their own.
+"""
+
+import fcntl
+import os
+import struct
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from pgseries import account, packages, shell
+from pgseries.ui import Failure, step
+
+SIZE = 12 * 2**30
+IOPS = 3000
+BYTES_PER_SECOND = 250 * 2**20
+THROTTLE = f"limited to {IOPS} IOPS and {BYTES_PER_SECOND // 2**20} MB/s"
+
+# From the kernel's linux/ext4.h
+EXT4_IOC_SHUTDOWN = 0x8004587D
+EXT4_GOING_FLAGS_NOLOGFLUSH = 2
+
+
+@dataclass(frozen=True)
+class Volume:
+    device: Path
+    path: Path
+
+    def mount(self) -> None:
+        shell.output(["mount", self.device, self.path])
+
+    def unmount(self) -> None:
+        # A process that was just killed can hold files for a moment.
+        for _ in range(100):
+            if not self.path.is_mount() or shell.succeeds(["umount", self.path]):
+                return
+            time.sleep(0.1)
+        shell.output(["umount", "--lazy", self.path])
+
+    def cut_power(self) -> None:
+        """Discard all that has not reached the device, and mount what is left."""
+        descriptor = os.open(self.path, os.O_RDONLY | os.O_DIRECTORY)
+        try:
+            # The shutdown hits whichever filesystem holds the path, even the user's own.
+            if os.fstat(descriptor).st_dev != self.device.stat().st_rdev:
+                raise Failure(f"{self.path} is not on {self.device}, so its power is not cut.")
+            flags = struct.pack("I", EXT4_GOING_FLAGS_NOLOGFLUSH)
+            fcntl.ioctl(descriptor, EXT4_IOC_SHUTDOWN, flags)
+        finally:
+            os.close(descriptor)
+        self.unmount()
+        self.mount()
+
+
+def require(option: str, throttled: bool) -> None:
+    if not account.IS_ROOT:
+        raise Failure(f"{option} mounts a scratch volume, which needs root.")
+    packages.require(packages.VOLUME | (packages.THROTTLE if throttled else {}))
+
+
+def serve_throttled(image: Path, stack: ExitStack) -> Path:
+    """Pass the image through QEMU's throttle, and return it as a file again."""
+
+    def serve(product: Path, *command: str) -> None:
+        log = image.with_name(f"{command[0]}.log")
+        file = stack.enter_context(log.open("w"))
+        process = stack.enter_context(
+            shell.spawn(command, cwd=image.parent, stdout=file, stderr=file)
+        )
+        while not product.exists():
+            if process.poll() is not None:
+                raise shell.failure(command[0], log.read_text())
+            time.sleep(0.05)
+
+    serve(
+        image.with_name("pid"),
+        "qemu-storage-daemon",
+        "--pidfile=pid",
+        f"--object=throttle-group,id=g,x-iops-total={IOPS},x-bps-total={BYTES_PER_SECOND}",
+        f"--blockdev=driver=file,node-name=f,filename={image.name}",
+        "--blockdev=driver=throttle,node-name=t,throttle-group=g,file=f",
+        "--nbd-server=addr.type=unix,addr.path=socket",
+        "--export=type=nbd,id=e,node-name=t,name=,writable=on",
+    )
+    fuse = image.with_name("fuse")
+    fuse.mkdir()
+    serve(fuse / "disk", "nbdfuse", "-C", "1", "fuse/disk", "--unix", "socket")
+    stack.callback(shell.succeeds, ["umount", fuse])
+    return fuse / "disk"
+
+
+@contextmanager
+def scratch(parent: Path, throttled: bool) -> Iterator[Volume]:
+    """Layers come down in reverse order: a loop device without its server can hang."""
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory("", "pgseries-", parent)))
+        folder.chmod(0o711)
+        with step("Making a scratch volume"):
+            image = folder / "image"
+            image.touch(0o600)
+            os.truncate(image, SIZE)
+            eager = "lazy_itable_init=0,lazy_journal_init=0,nodiscard"  # no background writes
+            shell.output(["mkfs.ext4", "-q", "-E", eager, image])
+            backing = serve_throttled(image, stack) if throttled else image
+            device = Path(shell.output(["losetup", "--find", "--show", "--direct-io=on", backing]))
+            stack.callback(shell.succeeds, ["losetup", "--detach", device])
+            volume = Volume(device, folder / "mount")
+            volume.path.mkdir()
+            stack.callback(volume.unmount)
+            volume.mount()
+        yield volume
