@@ -55,10 +55,18 @@ def test_order_alternates_and_pairs_are_added(monkeypatch, patched_bin, open_dir
     assert "".join(order) == "csp" + "psc" + "sp" + "ps" + "sp" + "ps"
 
 
-def test_wrong_result_fails_the_run(patched_bin, open_dir):
+def test_interleaved_replay(patched_bin, open_dir):
+    results = run(replace(tiny("hot"), kind="interleaved"), patched_bin, open_dir, pairs=2)
+    assert [len(runs) for runs in results["workloads"]["hot"]["samples"].values()] == [2, 2]
+    assert "Replay CPU" in report.write(results, open_dir).read_text()
+
+
+@pytest.mark.parametrize("kind", ["recovery", "interleaved"])
+def test_wrong_result_fails_the_run(kind, patched_bin, open_dir):
     # Recovery empties an unlogged table.
     lossy = replace(
         tiny("hot"),
+        kind=kind,
         setup=["psql -c 'CREATE UNLOGGED TABLE t AS SELECT 1'"],
         work=["psql -c 'CREATE TABLE u ()'"],
     )
@@ -98,6 +106,7 @@ def test_interrupt_leaves_nothing(number, project, patched_bin, open_dir):
     [
         ("-w nope", "Unknown workload 'nope'. Choose from: "),
         ("-f nope", "Unknown flavor 'nope'"),
+        ("-w vacuum --interleave", "is for recovery workloads"),
         ("--scale -1", "positive number"),
         ("--output {root}", "is not empty"),
     ],

@@ -98,6 +98,7 @@ def parse_scale(text: str) -> float | None:
 @click.option("--dir", "directory", type=FOLDER, help="Where to run.  [default: build/scratch]")
 @click.option("--throttle", is_flag=True, help=f"Run on a scratch volume {volume.THROTTLE} (root).")
 @click.option("--output", type=FOLDER, help="A new folder.  [default: build/results/TIME]")
+@click.option("--interleave", is_flag=True, help="Replay on one core at once; compare CPU time.")
 @click.option("--perf", is_flag=True, help="Add a perf profile of each flavor.")
 @click.option("--list", "only_list", is_flag=True, help="List the workloads, and run nothing.")
 def bench_command(
@@ -109,6 +110,7 @@ def bench_command(
     directory: Path | None,
     throttle: bool,
     output: Path | None,
+    interleave: bool,
     perf: bool,
     only_list: bool,
 ) -> None:
@@ -121,6 +123,10 @@ def bench_command(
     # Check every argument before the builds, which take minutes.
     workloads, factor = workload.select(split(names)), parse_scale(scale)
     workloads = [replace(each, flavors=split(flavors) or each.flavors) for each in workloads]
+    if interleave:
+        if others := [each.name for each in workloads if each.kind != "recovery"]:
+            raise Failure(f"--interleave is for recovery workloads, and {others[0]} is none.")
+        workloads = [replace(each, kind="interleaved") for each in workloads]
     sides = list(dict.fromkeys(name for each in workloads for name in each.flavors))
     if unknown := [name for name in sides if name not in SIDES]:
         raise Failure(f"Unknown flavor {unknown[0]!r}. Choose from: {', '.join(SIDES)}.")

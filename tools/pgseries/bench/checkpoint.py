@@ -47,7 +47,7 @@ class Checkpoint(Trial):
             with path.open("rb") as file:
                 os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
-    def data_for_run(self) -> Path:
+    def data_for_run(self, name: str) -> Path:
         return self.master
 
     def measure(self, server: cluster.Server, profile: Path | None) -> Sample:

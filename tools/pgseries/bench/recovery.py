@@ -2,13 +2,17 @@
 
 import os
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import ClassVar
 
 from pgseries import cluster
 from pgseries.bench.trial import Sample, Trial, perf_record, prewarm, private_mb, timed
 from pgseries.ui import Failure
+
+REDO_DONE = r"redo done .* user: (\S+) s, system: (\S+) s, elapsed: (\S+) s"
+RESOLUTION = 0.01  # of that line; a ratio cannot be taken of less
 
 
 class Recovery(Trial):
@@ -27,31 +31,67 @@ class Recovery(Trial):
         self.expected = server.sql(self.workload.check)
         server.sql("SELECT pg_switch_wal()")  # flushes the WAL; the server is then crashed
 
-    def measure(self, server: cluster.Server, profile: Path | None) -> Sample:
-        started = time.time()
+    def start_redo(self, server: cluster.Server) -> int:
+        """Wait for replay to start, and return the startup process's id."""
         redo = server.wait_for(rf"\[(\d+)\] LOG:  redo starts at|{cluster.READY}")
         if not redo[1]:
             raise Failure(f"The work of {self.workload.path} writes no WAL to replay.")
-        pid = int(redo[1])
-        memory = private_mb(pid)
         # The cores of a virtual machine can differ in speed, so all runs get the same one.
         with suppress(ProcessLookupError):
-            os.sched_setaffinity(pid, {max(os.sched_getaffinity(0))})
+            os.sched_setaffinity(int(redo[1]), {max(os.sched_getaffinity(0))})
+        return int(redo[1])
 
+    def measure(self, server: cluster.Server, profile: Path | None) -> Sample:
+        started = time.time()
+        pid = self.start_redo(server)
+        memory = private_mb(pid)
         with perf_record(pid, profile):
-            pattern = r"redo done .* user: (\S+) s, system: (\S+) s, elapsed: (\S+) s"
-            while not (done := server.find_in_log(pattern)):
+            while not (done := server.find_in_log(REDO_DONE)):
                 memory = max(memory, private_mb(pid))
                 time.sleep(0.05)
         user, system, elapsed = map(float, done.groups())
         ready = float(server.wait_for(rf"(\S+) .*{cluster.READY}")[1])
         return {
-            "seconds": max(elapsed, 0.01),  # the log has hundredths, and a ratio needs one
+            "seconds": max(elapsed, RESOLUTION),
             "user": user,
             "system": system,
             "ready_seconds": round(ready - started, 3),
             "memory_mb": round(memory, 2),
         }
+
+
+class Interleaved(Recovery):
+    """All sides replay at once on one core, so a busy host slows them all alike."""
+
+    COLUMNS: ClassVar = {"seconds": "Replay CPU (s)", "memory_mb": "Memory (MB)"}
+    LEGEND = "The sides took turns on one core. Their CPU time leaves out any wait for storage."
+
+    def run_round(self, sides: dict[str, Path]) -> Iterator[tuple[str, Sample]]:
+        data = {flavor: self.data_for_run(flavor) for flavor in sides}
+        with ExitStack() as stack:
+            servers = {
+                flavor: stack.enter_context(
+                    cluster.start(
+                        bin_dir,
+                        data[flavor],
+                        self.settings(flavor) | {"fsync": "off"},  # so that they start together
+                        self.log.with_suffix(f".{flavor}.log"),
+                    )
+                )
+                for flavor, bin_dir in sides.items()
+            }
+            pids = {flavor: self.start_redo(server) for flavor, server in servers.items()}
+            memory = dict.fromkeys(sides, 0.0)
+            while not all(server.find_in_log(REDO_DONE) for server in servers.values()):
+                memory = {flavor: max(memory[flavor], private_mb(pids[flavor])) for flavor in sides}
+                time.sleep(0.05)
+
+            for flavor, server in servers.items():
+                user, system, _ = map(float, server.wait_for(REDO_DONE).groups())
+                server.wait_for()
+                self.verify(flavor, server)
+                seconds = max(round(user + system, 2), RESOLUTION)
+                yield flavor, {"seconds": seconds, "memory_mb": round(memory[flavor], 2)}
 
 
 class Statement(Trial):

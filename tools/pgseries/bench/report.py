@@ -14,7 +14,7 @@ from pgseries.ui import Failure, console
 
 LEGEND = (
     "Figures are medians. Speedup compares a side with stock in the first figure, as the "
-    "median ratio of runs made one after the other; more is better."
+    "median ratio within the pairs; more is better."
 )
 
 

@@ -20,6 +20,7 @@ FORMAT = 1
 Results = dict[str, Any]
 KINDS: dict[str, type[Trial]] = {
     "recovery": recovery.Recovery,
+    "interleaved": recovery.Interleaved,
     "statement": recovery.Statement,
     "checkpoint": checkpoint.Checkpoint,
     "latency": clients.Latency,
@@ -95,9 +96,10 @@ def run_workload(workload: Workload, installs: dict[str, Install], options: Opti
                     if not gain or gain.verdict(workload.target) != "undecided":
                         break
                     order = [flavor for flavor in order if flavor in ("stock", "patched")]
-                for flavor in order:
-                    update(f"pair {pair + 1}, {flavor}")
-                    samples[flavor].append(trial.run(flavor, sides[flavor].bin))
+                update(f"pair {pair + 1}")
+                for flavor, sample in trial.run_round({f: sides[f].bin for f in order}):
+                    samples[flavor].append(sample)
+                    update(f"pair {pair + 1}, {flavor} done")
                 order.reverse()
 
         if options.perf:

@@ -115,21 +115,30 @@ class Trial(ABC):
         if not self.expected:
             raise Failure(f"The check of {self.workload.path} returns nothing to compare.")
 
-    def data_for_run(self) -> Path:
-        cluster.copy(self.master, self.folder / "copy")
-        return self.folder / "copy"
+    def data_for_run(self, name: str) -> Path:
+        cluster.copy(self.master, self.folder / name)
+        return self.folder / name
+
+    def settings(self, flavor: str) -> dict[str, int | str]:
+        return {**self.workload.all_settings, **VARIANTS.get(flavor, {})}
 
     def run(self, flavor: str, bin_dir: Path, profile: Path | None = None) -> Sample:
-        settings = {**self.workload.all_settings, **VARIANTS.get(flavor, {})}
-        with cluster.start(bin_dir, self.data_for_run(), settings, self.log) as server:
+        data = self.data_for_run("copy")
+        with cluster.start(bin_dir, data, self.settings(flavor), self.log) as server:
             sample = self.measure(server, profile)
-            found = self.result(server)
-        if found != self.expected:
+            self.verify(flavor, server)
+        return sample
+
+    def run_round(self, sides: dict[str, Path]) -> Iterator[tuple[str, Sample]]:
+        for flavor, bin_dir in sides.items():
+            yield flavor, self.run(flavor, bin_dir)
+
+    def verify(self, flavor: str, server: cluster.Server) -> None:
+        if (found := self.result(server)) != self.expected:
             raise Failure(
                 f"Wrong result: {flavor} on {self.workload.name} gave {found[:200]}, not "
-                f"{self.expected[:200]}. Do not trust this build with data. Log: {self.log}"
+                f"{self.expected[:200]}. Do not trust this build with data. Log: {server.log}"
             )
-        return sample
 
     def result(self, server: cluster.Server) -> str:
         return server.sql(self.workload.check)
