@@ -8,7 +8,9 @@ from pgseries.ui import Failure
 
 
 def test_kills_lose_nothing(patched_bin, open_dir):
-    assert crash.run(patched_bin, open_dir, 4, 1, None) > 0
+    tally = crash.run(patched_bin, open_dir, 6, 1, None)
+    assert tally["commits"] > 0
+    assert tally["checkpoints"] > 0
     assert not list(open_dir.iterdir())
 
 
@@ -29,6 +31,13 @@ def test_commit_in_flight_may_be_stored(stored):
 def test_other_differences_are_errors(stored):
     with pytest.raises(Failure, match="acknowledged"):
         crash.check_commits(Counter({(1, 0): 5}), stored)
+
+
+def test_commit_that_was_seen_must_stay():
+    acknowledged = Counter({(1, 0): 5})
+    crash.check_commits(acknowledged, "1|0|6|6")
+    with pytest.raises(Failure, match="had 6 commits"):
+        crash.check_commits(acknowledged, "1|0|5|5")
 
 
 def test_power_is_cut_only_on_the_scratch_device(monkeypatch, tmp_path):

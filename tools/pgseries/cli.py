@@ -137,7 +137,7 @@ def bench_command(
     if perf:
         packages.require(packages.PROFILE)
     if throttle:
-        volume.require("--throttle", throttled=True)
+        volume.require("--throttle", directory, throttled=True)
 
     build_once = cache(build.build)
     installs = {side: build_once("stock" if side in VARIANTS else side) for side in sides}
@@ -171,14 +171,17 @@ def crash_command(
     """Kill a busy server again and again, and check that no commit is lost."""
     directory = usable(directory)
     if power_cut:
-        volume.require("--power-cut", throttled=False)
+        volume.require("--power-cut", directory, throttled=False)
     bin_dir = build.build(flavor).bin
     seed = random.getrandbits(32) if seed is None else seed
     with volume.scratch(directory, throttled=False) if power_cut else nullcontext() as disk:
         where, cut = (disk.path, disk.cut_power) if disk else (directory, None)
-        commits = crash.run(bin_dir, where, rounds, seed, cut)
+        tally = crash.run(bin_dir, where, rounds, seed, cut)
     what = "power cuts" if power_cut else "kills"
-    console.print(f"{rounds} {what}: all {commits} acknowledged commits were kept.")
+    console.print(
+        f"{rounds} {what}, {tally['interrupted']} of them in mid-checkpoint, around "
+        f"{tally['checkpoints']} complete checkpoints: all {tally['commits']} commits were kept."
+    )
 
 
 def interrupt(*_: object) -> None:

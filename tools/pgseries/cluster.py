@@ -95,9 +95,13 @@ class Server:
     def crash(self) -> None:
         """Kill every process of the server, and wait until none can write any more."""
         pid = self.process.pid
-        os.kill(pid, signal.SIGSTOP)  # it must neither fork nor reap while we list its children
+        self.process.send_signal(signal.SIGSTOP)  # it must neither fork nor reap from now on
         try:
-            os.waitid(os.P_PID, pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
+            how = os.WSTOPPED | os.WEXITED | os.WNOWAIT
+            change = os.waitid(os.P_PID, pid, how) if self.process.returncode is None else None
+            log = self.log.read_text(errors="replace")
+            if not change or change.si_code != os.CLD_STOPPED or re.search("PANIC|TRAP", log):
+                raise shell.failure("The server", log, self.log)
             children = [os.pidfd_open(child) for child in children_of(pid)]
             for child in children:
                 signal.pidfd_send_signal(child, signal.SIGKILL)
@@ -117,6 +121,8 @@ class Server:
 @contextmanager
 def start(bin_dir: Path, data: Path, settings: Mapping[str, object], log: Path) -> Iterator[Server]:
     """Start a server without waiting for it. Leaving the block crashes it, if it still runs."""
+    if log.exists():
+        log.replace(log.with_suffix(".previous.log"))
     # A socket's path is limited to 107 bytes, so it cannot lie beside the data.
     with scratch_dir(Path("/tmp")) as sockets, log.open("w") as log_file:
         fixed = {

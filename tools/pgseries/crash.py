@@ -65,7 +65,10 @@ def work_and_crash(
 
 
 def check_commits(acknowledged: Commits, stored: str) -> None:
-    """A client numbers its transactions, and at most one was in flight at the crash."""
+    """A client numbers its transactions, and at most one was in flight at the crash.
+
+    Once that one has been seen, it counts as acknowledged too.
+    """
     rows = [[int(field) for field in line.split("|")] for line in stored.splitlines()]
     found = {(number, client): (count, last) for number, client, count, last in rows}
     for key in sorted(found.keys() | acknowledged.keys()):
@@ -75,6 +78,7 @@ def check_commits(acknowledged: Commits, stored: str) -> None:
                 f"Client {key[1]} of round {key[0]} had {acknowledged[key]} commits "
                 f"acknowledged, but {count} are stored, numbered up to {last}."
             )
+        acknowledged[key] = count
 
 
 def check(server: cluster.Server, acknowledged: Commits, scripts: Path) -> None:
@@ -82,16 +86,17 @@ def check(server: cluster.Server, acknowledged: Commits, scripts: Path) -> None:
     check_commits(acknowledged, stored)
     if wrong := server.run(*cluster.PSQL, "-f", scripts / "balances.sql"):
         raise Failure(f"Balances disagree with the history:\n{wrong}")
-    server.run("pg_amcheck", "--heapallindexed", "--schema=public")
+    server.run("pg_amcheck", "--heapallindexed", "--checkunique", "--schema=public")
 
 
 def run(
     bin_dir: Path, directory: Path, rounds: int, seed: int, cut_power: Callable[[], None] | None
-) -> int:
-    """Return the number of acknowledged commits, all of which were found again."""
+) -> Counter[str]:
+    """Return how much was put to the test; any loss is a Failure."""
     rng = random.Random(seed)
     log = layout.build_dir("logs") / f"crash-{seed}.log"
     acknowledged: Commits = Counter()
+    tally: Counter[str] = Counter()
     after_crash = cut_power or (lambda: None)
     console.print(f"Seed {seed}")
 
@@ -121,12 +126,18 @@ def run(
                         server.shut_down()
                         break
                     acknowledged += work_and_crash(server, number, rng, scripts)
+                since_ready = log.read_text(errors="replace").partition(cluster.READY)[2]
+                completed = since_ready.count("checkpoint complete")
+                tally["checkpoints"] += completed
+                tally["interrupted"] += since_ready.count("checkpoint starting") - completed
             except Failure as error:
                 raise Failure(
-                    f"After crash {number - 1} with seed {seed}: {error}\nServer log: {log}"
+                    f"After crash {number - 1} with seed {seed}: {error}\n"
+                    f"Server logs: {log.with_suffix('')}.*"
                 ) from error
             after_crash()
 
-    if not acknowledged:
-        raise Failure("No transaction committed, so nothing was tested. Try more --rounds.")
-    return acknowledged.total()
+    tally["commits"] = acknowledged.total()
+    if not (tally["commits"] and tally["checkpoints"]):
+        raise Failure("No commit or no checkpoint completed, which proves nothing. Add --rounds.")
+    return tally

@@ -5,6 +5,7 @@ They need root, and touch only an image file in a folder of their own.
 
 import fcntl
 import os
+import shutil
 import struct
 import tempfile
 import time
@@ -57,9 +58,12 @@ class Volume:
         self.mount()
 
 
-def require(option: str, throttled: bool) -> None:
+def require(option: str, parent: Path, throttled: bool) -> None:
     if not account.IS_ROOT:
         raise Failure(f"{option} mounts a scratch volume, which needs root.")
+    # Inside the volume, a full disk would look like a failing one.
+    if shutil.disk_usage(parent).free < SIZE:
+        raise Failure(f"{option} needs {SIZE // 2**30} GB in {parent}. Free some, or use --dir.")
     packages.require(packages.VOLUME | (packages.THROTTLE if throttled else {}))
 
 
