@@ -24,6 +24,18 @@ def device_writes(folder: Path) -> int:
     return int(stat.read_text().split()[4]) if stat.exists() else 0
 
 
+def drop_from_cache(data: Path) -> None:
+    """Make the server read its files from storage, as after a reboot.
+
+    How a file came into the kernel's cache decides the size of its folios, and so how it is
+    written back.
+    """
+    shell.output(["sync", "--file-system", data])
+    for path in filter(Path.is_file, data.rglob("*")):
+        with path.open("rb") as file:
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
 class Checkpoint(Trial):
     """The runs take turns on one data directory, as a copy would cost more than a run."""
 
@@ -41,11 +53,7 @@ class Checkpoint(Trial):
 
     def prepare(self, bin_dir: Path) -> None:
         super().prepare(bin_dir)
-        # Writeback depends on how files came into the kernel's cache. Have them read afresh.
-        shell.output(["sync", "--file-system", self.master])
-        for path in filter(Path.is_file, self.master.rglob("*")):
-            with path.open("rb") as file:
-                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+        drop_from_cache(self.master)
 
     def data_for_run(self, name: str) -> Path:
         return self.master

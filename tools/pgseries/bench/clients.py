@@ -8,7 +8,7 @@ from statistics import mean, median, pstdev
 from typing import ClassVar
 
 from pgseries import cluster
-from pgseries.bench.checkpoint import checkpointer_pid
+from pgseries.bench.checkpoint import checkpointer_pid, drop_from_cache
 from pgseries.bench.trial import Sample, Trial, perf_record, prewarm
 from pgseries.ui import Failure
 
@@ -89,6 +89,11 @@ class Latency(Trial):
     @staticmethod
     def cost(sample: Sample) -> float:
         return float(sample["p99"])
+
+    def data_for_run(self, name: str) -> Path:
+        data = super().data_for_run(name)
+        drop_from_cache(data)
+        return data
 
     def measure(self, server: cluster.Server, profile: Path | None) -> Sample:
         server.wait_for()
