@@ -6,7 +6,7 @@ import os
 import random
 import signal
 import sys
-from contextlib import nullcontext
+from contextlib import ExitStack, nullcontext
 from dataclasses import replace
 from datetime import datetime
 from functools import cache
@@ -97,6 +97,10 @@ def parse_scale(text: str) -> float | None:
 )  # fmt: skip
 @click.option("--dir", "directory", type=FOLDER, help="Where to run.  [default: build/scratch]")
 @click.option("--throttle", is_flag=True, help=f"Run on a scratch volume {volume.THROTTLE} (root).")
+@click.option(
+    "--read-ahead", default=4096, type=click.IntRange(0), metavar="KB",
+    help="Of that volume. It limits the size of the kernel's folios.",
+)  # fmt: skip
 @click.option("--output", type=FOLDER, help="A new folder.  [default: build/results/TIME]")
 @click.option("--interleave", is_flag=True, help="Replay on one core at once; compare CPU time.")
 @click.option("--perf", is_flag=True, help="Add a perf profile of each flavor.")
@@ -109,6 +113,7 @@ def bench_command(
     max_pairs: int,
     directory: Path | None,
     throttle: bool,
+    read_ahead: int,
     output: Path | None,
     interleave: bool,
     perf: bool,
@@ -142,9 +147,13 @@ def bench_command(
     build_once = cache(build.build)
     installs = {side: build_once("stock" if side in VARIANTS else side) for side in sides}
     output.mkdir(parents=True, exist_ok=True)
-    with volume.scratch(directory, throttled=True) if throttle else nullcontext() as disk:
-        where, limit = (disk.path, volume.THROTTLE) if disk else (directory, "")
-        options = runner.Options(factor, pairs, max_pairs, where, output, perf, limit)
+    with ExitStack() as stack:
+        storage = ""
+        if throttle:
+            disk = stack.enter_context(volume.scratch(directory, throttled=True))
+            stack.enter_context(disk.read_ahead(read_ahead))
+            directory, storage = disk.path, f"{volume.THROTTLE} with {read_ahead} kB read-ahead"
+        options = runner.Options(factor, pairs, max_pairs, directory, output, perf, storage)
         results = runner.run(workloads, installs, options)
     report.show(results)
     console.print(f"Results: {output}/results.json\nReport:  {report.write(results, output)}")

@@ -35,6 +35,17 @@ class Volume:
     def mount(self) -> None:
         shell.output(["mount", self.device, self.path])
 
+    @contextmanager
+    def read_ahead(self, kilobytes: int) -> Iterator[None]:
+        """A loop device keeps this setting for its next user, so it is put back."""
+        setting = Path("/sys/block", self.device.name, "queue/read_ahead_kb")
+        before = setting.read_text()
+        try:
+            setting.write_text(str(kilobytes))
+            yield
+        finally:
+            setting.write_text(before)
+
     def unmount(self) -> None:
         # A process that was just killed can hold files for a moment.
         for _ in range(100):

@@ -4,6 +4,8 @@ import json
 import os
 import platform
 import re
+from collections.abc import Generator
+from contextlib import closing
 from dataclasses import asdict, dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -69,7 +71,10 @@ def profile(trial: Trial, flavor: str, install: Install, output: Path) -> list[t
     return [(float(share), symbol) for share, symbol in rows[:25]]
 
 
-def run_workload(workload: Workload, installs: dict[str, Install], options: Options) -> Results:
+def run_workload(
+    workload: Workload, installs: dict[str, Install], options: Options
+) -> Generator[Results, None, None]:
+    """Yield the result so far, whenever it has grown."""
     scale = options.scale or workload.full_scale
     sides = {flavor: installs[flavor] for flavor in workload.flavors}
     samples: dict[str, list[Sample]] = {flavor: [] for flavor in sides}
@@ -101,16 +106,17 @@ def run_workload(workload: Workload, installs: dict[str, Install], options: Opti
                     samples[flavor].append(sample)
                     update(f"pair {pair + 1}, {flavor} done")
                 order.reverse()
+                yield result
 
         if options.perf:
             with step(f"Profiling {workload.name}"):
                 for flavor, install in sides.items():
                     result["profiles"][flavor] = profile(trial, flavor, install, options.output)
-    return result | {"check": trial.expected}
+            yield result
 
 
 def run(workloads: list[Workload], installs: dict[str, Install], options: Options) -> Results:
-    """Results are saved after each workload, so an interrupted run keeps the finished ones."""
+    """Results are saved after each pair, so an interrupted run keeps the finished ones."""
     results: Results = {
         "format": FORMAT,
         "date": datetime.now(UTC).isoformat(timespec="seconds"),
@@ -122,8 +128,10 @@ def run(workloads: list[Workload], installs: dict[str, Install], options: Option
         "workloads": {},
     }
     for workload in workloads:
-        results["workloads"][workload.name] = run_workload(workload, installs, options)
-        draft = options.output / "results.new"
-        draft.write_text(json.dumps(results, indent=1) + "\n")
-        draft.replace(options.output / "results.json")
+        with closing(run_workload(workload, installs, options)) as progress:
+            for result in progress:
+                results["workloads"][workload.name] = result
+                draft = options.output / "results.new"
+                draft.write_text(json.dumps(results, indent=1) + "\n")
+                draft.replace(options.output / "results.json")
     return results
