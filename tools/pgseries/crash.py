@@ -1,5 +1,6 @@
 """Killing a busy server at random moments, and checking that no commit is lost."""
 
+import os
 import random
 import subprocess
 import time
@@ -94,7 +95,7 @@ def run(
 ) -> Counter[str]:
     """Return how much was put to the test; any loss is a Failure."""
     rng = random.Random(seed)
-    log = layout.build_dir("logs") / f"crash-{seed}.log"
+    log = layout.build_dir("logs") / f"crash-{seed}-{os.getpid()}.log"
     acknowledged: Commits = Counter()
     tally: Counter[str] = Counter()
     after_crash = cut_power or (lambda: None)
