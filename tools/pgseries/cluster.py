@@ -30,7 +30,8 @@ def scratch_dir(parent: Path) -> Iterator[Path]:
             f"Servers run as {account.NAME if account.IS_ROOT else 'you'}, "
             f"who cannot enter {parent}. Choose another folder with --dir."
         )
-    with tempfile.TemporaryDirectory(prefix="pgseries-", dir=parent) as folder:
+    # A failure to clean up must not hide the error that caused it.
+    with tempfile.TemporaryDirectory("", "pgseries-", parent, ignore_cleanup_errors=True) as folder:
         yield account.give(Path(folder))
 
 

@@ -61,6 +61,7 @@ def from_debian(pin: Pin, mirror: str, folder: Path) -> Path:
     sources = folder / "sources.list"
     sources.write_text(f"deb-src [signed-by={KEYRING}] {mirror} sid main\n")
     options = ["-o", f"Dir::Etc::SourceList={sources}"]
+    options += ["-o", "Acquire::Check-Valid-Until=false"]  # an old mirror will do: we pin the hash
     for key in ("Etc::SourceParts", "State::Lists", "Cache"):
         (folder / key / "partial").mkdir(parents=True)
         options += ["-o", f"Dir::{key}={folder / key}"]

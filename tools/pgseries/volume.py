@@ -67,6 +67,13 @@ class Volume:
             os.close(descriptor)
         self.unmount()
         self.mount()
+        try:
+            os.utime(self.path)
+        except OSError as error:
+            raise Failure(
+                f"{self.device} is still shut down, since a mount namespace that was made during "
+                "the run, such as a container's, holds it. End that, and run the command again."
+            ) from error
 
 
 def require(option: str, parent: Path, throttled: bool) -> None:
