@@ -7,7 +7,7 @@ import sys
 from collections import Counter
 from pathlib import Path
 
-from pgseries import build, cluster, git, layout, packages, series, shell
+from pgseries import account, build, cluster, git, layout, packages, series, shell
 from pgseries.ui import Failure, console
 
 PYTHON = [sys.executable, "-m"]
@@ -72,6 +72,9 @@ def test_tooling(installs: dict[str, build.Install], world: bool) -> Counter[str
 def test_postgres(suites: list[str]) -> Counter[str]:
     """Run the named meson suites, or all if none is named."""
     objects = build.work_dir("test") / "obj"
+    # Some upstream tests write beside their scripts.
+    for folder in (build.work_dir("test") / "src").rglob("t/"):
+        account.give(folder)
     jobs = len(os.sched_getaffinity(0)) + 1
     command = ["meson", "test", "--no-rebuild", f"--num-processes={jobs}"]
     command += [f"--suite={suite}" for suite in suites]
@@ -80,7 +83,8 @@ def test_postgres(suites: list[str]) -> Counter[str]:
             "Testing PostgreSQL", "meson-test", command, cwd=objects, unprivileged=True
         )
     except Failure as error:
-        raise Failure(f"{error}\nEach test keeps its files in {objects}/testrun.") from error
+        failed = sorted(str(mark.parent) for mark in objects.glob("testrun/*/*/test.fail"))
+        raise Failure("\n".join([str(error), "Files of the failed tests:", *failed])) from error
     finally:
         cluster.stop_servers_under(objects / "testrun")
 
