@@ -33,14 +33,14 @@ def draw_comparison(workloads: dict[str, Results], path: Path) -> None:
             bars[flavor] = values.barh(y, median(runs), height, color=color)
             values.plot(runs, [y] * len(runs), "k.", markersize=2)
             if ratio := speedups(workload).get(flavor):
-                low, high = ratio.interval or ratio.range
+                low, high = ratio.interval or (ratio.median, ratio.median)
                 ratios.barh(y, ratio.median, height, color=color)
                 ratios.plot([low, high], [y, y], "k", linewidth=1)
                 ratios.text(high, y, f" {ratio.median:.2f}", va="center", fontsize=8)
     values.set_yticks(range(len(workloads)), list(workloads))
     values.invert_yaxis()
     values.set_xlabel(f"{title}: the median, and each run")
-    ratios.set_xlabel("Times as good as stock, with the 95% interval or else the range")
+    ratios.set_xlabel("Speedup over stock, with its 95% interval")
     ratios.axvline(1, color="black", linewidth=0.5)
     ratios.margins(x=0.12)
     figure.legend(bars.values(), bars, loc="outside upper center", ncols=len(bars), frameon=False)
