@@ -49,7 +49,7 @@ def source_tree(flavor: str) -> str:
 
 
 def build(flavor: str) -> Install:
-    packages.require(packages.SOURCE | packages.BUILD)
+    packages.require(packages.SOURCE | packages.BUILD | (packages.TEST if flavor == "test" else {}))
     series.ensure()
     work, prefix = work_dir(flavor), layout.build_root() / flavor
     objects, stamp = work / "obj", work / "configured"
