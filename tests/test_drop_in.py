@@ -1,5 +1,7 @@
 """Stock and patched replay each other's WAL, and open each other's data directory."""
 
+import random
+import re
 import shutil
 import struct
 from contextlib import contextmanager
@@ -24,12 +26,61 @@ def running(bin_dir, data, **settings):
 
 
 def pages(path):
-    """A relation's pages, without the checksum and the free space that it also covers."""
+    """A fork's pages, without the bytes that nothing reads and the checksum that covers them."""
     content = path.read_bytes()
     for start in range(0, len(content), 8192):
-        page = content[start : start + 8192]
-        lower, upper = struct.unpack_from("HH", page, 12)
+        page = bytearray(content[start : start + 8192])
+        lower, upper, special = struct.unpack_from("HHH", page, 12)
+        if path.name.endswith(("_fsm", "_vm")):
+            lower = upper  # the maps use the whole page
+        elif special == 8192:
+            for (pointer,) in struct.iter_unpack("I", page[24:lower]):
+                end = (pointer & 0x7FFF) + (length := pointer >> 17)
+                page[end : end + -length % 8] = bytes(-length % 8)  # a heap tuple's padding
         yield page[:8] + page[10:lower] + page[upper:]
+
+
+def run_regression_suite(bin_dir, data, **settings):
+    """Run the suite in `data`, keeping its WAL, and return a copy of the cluster from before."""
+    work = bin_dir.parents[1] / "work" / bin_dir.parent.name
+    programs, scripts = (work / tree / "src/test/regress" for tree in ("obj", "src"))
+    cluster.initdb(bin_dir, data)
+    cluster.copy(data, before := data.with_name("before"))
+    settings |= {"wal_keep_size": "100GB", "wal_compression": "lz4", "fsync": "off"}
+    settings["autovacuum"] = "on"  # the expected plans depend on it
+    with running(bin_dir, data, **settings) as server:
+        server.run(
+            programs / "pg_regress",
+            f"--bindir={bin_dir}",
+            f"--dlpath={programs}",
+            f"--inputdir={scripts}",
+            f"--expecteddir={scripts}",
+            f"--schedule={scripts}/parallel_schedule",
+            cwd=data.parent,
+        )
+        server.sql("SELECT pg_switch_wal()")
+    return before
+
+
+def restore(bin_dir, before, source, data):
+    """Replay all of `source`'s WAL onto a copy of `before`, and return the log."""
+    cluster.copy(before, data)
+    (data / "recovery.signal").touch()
+    settings = {
+        "restore_command": f"cp {source}/pg_wal/%f %p",
+        "hot_standby": "off",
+        "max_logical_replication_workers": 0,  # the launcher would set hint bits
+        "log_min_messages": "debug1",
+        "fsync": "off",
+    }
+    with running(bin_dir, data, **settings) as server:
+        server.shut_down()
+        return server.log.read_text()
+
+
+def end_of_redo(log):
+    """The reader's complaint, and the last record replayed."""
+    return re.search(r"LOG:  (.*)\n.*LOG:  redo done at (\S+)", log).groups()
 
 
 @pytest.mark.parametrize("checking", ["all", ""])
@@ -61,6 +112,73 @@ def test_replay_gives_the_same_pages(writer, checking, stock_bin, patched_bin, o
             with running(other, folder / name) as server:
                 assert server.sql(ROWS) == rows
                 server.run("pg_amcheck", "--install-missing", "--heapallindexed", "--table=t")
+
+
+@pytest.mark.parametrize("writer", ["stock", "patched"])
+def test_regression_suite_replays_consistently(writer, stock_bin, patched_bin, open_dir):
+    writer, reader = (stock_bin, patched_bin)[:: 1 if writer == "stock" else -1]
+    with cluster.scratch_dir(open_dir) as folder:
+        source = folder / "source"
+        before = run_regression_suite(writer, source, wal_consistency_checking="all")
+        log = restore(reader, before, source, folder / "replayed")  # a mismatch is fatal
+        assert "archive recovery complete" in log
+        with running(reader, folder / "replayed") as server:
+            assert server.run(*cluster.PSQL, "-c", "TABLE int2_tbl", "regression")
+
+
+def test_regression_suite_replays_to_the_same_pages(stock_bin, patched_bin, open_dir):
+    """Without consistency checking most records have no image, and replay prefetches."""
+    with cluster.scratch_dir(open_dir) as folder:
+        source, stock, patched = (folder / name for name in ("source", "stock", "patched"))
+        before = run_regression_suite(stock_bin, source)
+        restore(stock_bin, before, source, stock)
+        log = restore(patched_bin, before, source, patched)
+
+        taken = dict(re.findall(r"shortcuts for (\w+) forks: (\d+) taken", log))
+        assert int(taken["main"]) > 1_000_000
+        assert min(int(taken["fsm"]), int(taken["vm"])) > 1000
+
+        def forks(data):
+            found = (p for p in data.rglob("*") if re.fullmatch(r"\d+(_\w+)?", p.name))
+            names = (p.relative_to(data) for p in found if p.is_file())
+            return {n for n in names if n.parts[0] in ("base", "global", "pg_tblspc")}
+
+        assert forks(patched) == forks(stock)
+        assert len(forks(stock)) > 2000
+        for name in forks(stock):
+            assert list(pages(patched / name)) == list(pages(stock / name)), name
+
+
+def test_damaged_wal_ends_replay_as_in_stock(stock_bin, patched_bin, open_dir):
+    with cluster.scratch_dir(open_dir) as folder:
+        crashed = folder / "crashed"
+        cluster.initdb(stock_bin, crashed)
+        place = "SELECT file_name, file_offset FROM pg_walfile_name_offset(pg_current_wal_lsn())"
+        with running(stock_bin, crashed) as server:
+            server.sql("CREATE TABLE t (a int PRIMARY KEY)", "SELECT pg_switch_wal()", "CHECKPOINT")
+            server.sql(*(f"INSERT INTO t SELECT generate_series({i}1, {i}9)" for i in range(200)))
+            segment, size = server.sql(place).split("|")
+
+        # Each field of a page header, then flipped bits and torn tails anywhere.
+        seeded = random.Random(0)
+        flips = [10 * 8192 + field for field in (0, 2, 5, 9, 16)]
+        flips += seeded.sample(range(8192, int(size)), 6)
+        tears = [12 * 8192, 12 * 8192 + 512, *seeded.sample(range(8192, int(size)), 3)]
+        complaints = set()
+        for offset in flips + tears:
+            wal = bytearray((crashed / "pg_wal" / segment).read_bytes())
+            wal[offset] ^= 1
+            if offset in tears:
+                wal[offset:] = bytes(len(wal) - offset)
+            ends = []
+            for bin_dir in (stock_bin, patched_bin):
+                cluster.copy(crashed, folder / "copy")
+                (folder / "copy/pg_wal" / segment).write_bytes(wal)
+                with running(bin_dir, folder / "copy", fsync="off") as server:
+                    ends.append(end_of_redo(server.log.read_text()))
+            assert ends[0] == ends[1], offset
+            complaints.add(" ".join(ends[0][0].split()[:2]))
+        assert len(complaints) >= 5
 
 
 def test_exported_symbols_remain(stock_bin, patched_bin):
