@@ -14,6 +14,7 @@ from pgseries.build import Install
 from pgseries.ui import Failure
 
 VALID = 'description = "d"\nkind = "recovery"\nsetup = []\ncheck = "SELECT 1"\n'
+QUERY = 'description = "d"\nkind = "query"\nsetup = []\n'
 
 
 def tiny(name):
@@ -22,7 +23,12 @@ def tiny(name):
     caps = {"partitions": 4, "rounds": 2, "seconds": 2, "tables": 20}
     fixed = {k: min(v, caps[k]) if k in caps else v for k, v in chosen.fixed.items()}
     settings = {"shared_buffers": "16MB", **chosen.settings}
-    return replace(chosen, fixed=fixed, settings=settings, flavors=["stock", "patched"])
+    sweep = {
+        k: ["16MB", "32MB"] if k == "shared_buffers" else v[-2:] for k, v in chosen.sweep.items()
+    }
+    return replace(
+        chosen, fixed=fixed, settings=settings, sweep=sweep, flavors=["stock", "patched"]
+    )
 
 
 def run(chosen, bin_dir, folder, flavors=("stock", "patched"), pairs=1):
@@ -36,8 +42,11 @@ def test_every_workload_runs(name, patched_bin, open_dir):
     results = run(tiny(name), patched_bin, open_dir, ["patched"])
     with report.loaded(open_dir / "results.json") as saved:
         assert saved == results
-    assert len(results["workloads"][name]["samples"]["patched"]) == 1
-    assert f"| {name} | patched | 1 |" in report.write(results, open_dir).read_text()
+    assert len(results["workloads"]) == sum(map(len, tiny(name).series().values()))
+    page = report.write(results, open_dir).read_text()
+    for case in results["workloads"]:
+        assert case.startswith(name)
+        assert f"| {case} | patched | 1 |" in page
     assert not [path for path in open_dir.iterdir() if path.is_dir()]
 
 
@@ -59,6 +68,52 @@ def test_interleaved_replay(patched_bin, open_dir):
     results = run(replace(tiny("hot"), kind="interleaved"), patched_bin, open_dir, pairs=2)
     assert [len(runs) for runs in results["workloads"]["hot"]["samples"].values()] == [2, 2]
     assert "Replay CPU" in report.write(results, open_dir).read_text()
+
+
+def test_replay_reads_are_counted(patched_bin, open_dir):
+    def reads(pool):
+        settings = {"shared_buffers": pool}
+        chosen = replace(tiny("small-pool"), scaled={"rows": 20_000_000, "updates": 500_000})
+        results = run(replace(chosen, settings=settings), patched_bin, open_dir, ["stock"])
+        return results["workloads"]["small-pool"]["samples"]["stock"][0]["reads"]
+
+    # The large pool gets every page from an image in the WAL.
+    assert reads("16MB") < 10 < 500 < reads("256kB")
+
+
+def test_standby_lag_falls_to_zero_under_readers(patched_bin, open_dir):
+    results = run(tiny("standby-reads"), patched_bin, open_dir, ["patched"])
+    (sample,) = results["workloads"]["standby-reads"]["samples"]["patched"]
+    lag = [megabytes for _, megabytes in sample["lag"]]
+    assert lag == sorted(lag, reverse=True)
+    assert lag[0] > lag[-1] == 0
+    assert sample["read_tps"] > 0
+
+
+def test_failing_readers_fail_the_run(patched_bin, open_dir):
+    chosen = replace(tiny("standby-reads"), readers="pgbench -n -f missing.sql")
+    with pytest.raises(Failure, match=r"(?s)readers of .*missing.sql"):
+        run(chosen, patched_bin, open_dir)
+
+
+def test_standby_with_other_rows_fails_the_run(patched_bin, open_dir):
+    chosen = replace(tiny("standby"), check="SELECT pg_is_in_recovery()")
+    with pytest.raises(Failure, match="Wrong result: stock on standby"):
+        run(chosen, patched_bin, open_dir)
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("sweep = { shared_buffers = ['1MB', '999TB'] }", "Skipping w: it needs 1022976.0 GB"),
+        ("cold = true", "Skipping w: it needs a cold cache"),
+    ],
+)
+def test_workload_that_the_machine_cannot_run_is_skipped(project, line, message):
+    (project.root / "bench/workloads").mkdir(parents=True)
+    (project.root / "bench/workloads/w.toml").write_text(VALID + line)
+    assert message in project.run("bench", "-w", "w", "--dir", "/dev/shm", status=1)
+    assert not project.postgres.exists()
 
 
 @pytest.mark.parametrize("kind", ["recovery", "interleaved"])
@@ -90,7 +145,7 @@ def test_interrupt_leaves_nothing(number, project, patched_bin, open_dir):
     scratch = open_dir / "scratch"
     command = [sys.executable, "-P", "-c", program, "bench", "-w", "endless", "--dir", scratch]
     with subprocess.Popen(command, env=project.env, stderr=subprocess.PIPE, text=True) as process:
-        while not (busy := list(scratch.glob("*/master/busy"))):
+        while not (busy := list(scratch.glob("*/*/master/busy"))):
             assert process.poll() is None, process.stderr.read()
             time.sleep(0.05)
         server = busy[0].with_name("postmaster.pid").read_text().split()[0]
@@ -106,6 +161,7 @@ def test_interrupt_leaves_nothing(number, project, patched_bin, open_dir):
     [
         ("-w nope", "Unknown workload 'nope'. Choose from: "),
         ("-f nope", "Unknown flavor 'nope'"),
+        ("-f recovery/0099", "Unknown flavor 'recovery/0099'"),
         ("-w vacuum --interleave", "is for recovery workloads"),
         ("--scale -1", "positive number"),
         ("--output {root}", "is not empty"),
@@ -125,6 +181,19 @@ def test_bad_arguments_fail_before_any_build(project, args, message):
         (VALID + "work = ['pgbench -t {n}']", "variable 'n'"),
         (VALID.replace("recovery", "other"), "kind must be"),
         (VALID + "=", "line 5"),
+        (VALID.replace("check", "#"), "check is missing"),
+        (VALID + "sweep = { work_mem = '1MB' }", "two or more values"),
+        (VALID + "sweep = { a = [1, 2], b = [1, 2] }", "one name"),
+        (VALID + "sweep = { a = [1, 2, 1] }", "different"),
+        (VALID + "scaled = { n = 1 }\nsweep = { n = ['1', '2'] }", "n is scaled"),
+        (VALID + "limit = 2", "need a sweep"),
+        (VALID + "sweep = { a = [1, 2] }\nlimit_base = 'old'", "one of the flavors"),
+        (VALID + "readers = 'pgbench -S'", "only for the kind standby"),
+        (VALID.replace("recovery", "standby") + "readers = 'psql'", "a pgbench command"),
+        (QUERY, "queries is missing"),
+        (QUERY + "queries = { q = 'SELECT {n}' }", "variable 'n'"),
+        (QUERY + "queries = { q = 1 }", "must be a string"),
+        (QUERY + "queries = { q = 'SELECT' }\nstatement = 'SELECT'", "must contain {query}"),
     ],
 )
 def test_bad_workload_file_is_named(tmp_path, text, message):

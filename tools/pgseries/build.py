@@ -40,7 +40,20 @@ def work_dir(flavor: str) -> Path:
     return layout.build_dir("work", flavor)
 
 
+def partial_flavors() -> dict[str, list[Path]]:
+    """Stock with a topic's patches up to one of them, by names such as recovery/0005."""
+    patches = sorted(layout.PATCHES.glob("*/*.patch"))
+    return {
+        f"{last.parent.name}/{last.name[:4]}": [
+            patch for patch in patches if patch.parent == last.parent and patch <= last
+        ]
+        for last in patches
+    }
+
+
 def source_tree(flavor: str) -> str:
+    if patches := partial_flavors().get(flavor):
+        return git.tree_with(patches)
     if flavor == "stock":
         return git.tree_with([])
     if flavor == "classic":
@@ -51,9 +64,11 @@ def source_tree(flavor: str) -> str:
 def build(flavor: str) -> Install:
     packages.require(packages.SOURCE | packages.BUILD | (packages.TEST if flavor == "test" else {}))
     series.ensure()
-    work, prefix = work_dir(flavor), layout.build_root() / flavor
+    # Partial flavors take turns in one folder, so each compiles only what its patch touches.
+    home = flavor if flavor in FLAVORS else "partial"
+    work, prefix = work_dir(home), layout.build_root() / home
     objects, stamp = work / "obj", work / "configured"
-    options = [o.replace(",", " ") for o in FLAVORS[flavor].split()]
+    options = [o.replace(",", " ") for o in FLAVORS.get(flavor, OPTIMIZED).split()]
     setup = ["meson", "setup", ".", "../src", f"--prefix={prefix}", *options]
     cc = account.environment().get("CC", "cc").split()
     compiler = shell.output([*cc, "--version"], unprivileged=True).splitlines()[0]
@@ -64,7 +79,7 @@ def build(flavor: str) -> Install:
             "CCACHE_BASEDIR": str(work),
             "CCACHE_NOHASHDIR": "1",
         }
-        log = f"{title}-{flavor}".lower()
+        log = f"{title}-{home}".lower()
         shell.logged(f"{title} {flavor}", log, *commands, cwd=objects, env=env, unprivileged=True)
 
     with (work / "lock").open("w") as lock:
@@ -84,5 +99,9 @@ def build(flavor: str) -> Install:
         targets = ["all", "testprep"] if flavor == "test" else ["all"]
         install = ["meson", "install", "--no-rebuild", "--only-changed", "--quiet"]
         run("Building", ["ninja", *targets], install)
+        if home != flavor:
+            own = layout.build_root() / flavor.replace("/", "-")
+            shutil.rmtree(own, ignore_errors=True)
+            prefix = shutil.copytree(prefix, own, symlinks=True)
 
     return Install(prefix / "bin", tree, compiler, " ".join(options))

@@ -1,6 +1,7 @@
 """The command line."""
 
 import errno
+import fnmatch
 import math
 import os
 import random
@@ -63,6 +64,28 @@ def split(values: tuple[str, ...]) -> list[str]:
     return list(dict.fromkeys(name.strip() for value in values for name in value.split(",")))
 
 
+def select_sides(patterns: list[str]) -> list[str]:
+    partial = list(build.partial_flavors())
+    names = [name for each in patterns for name in fnmatch.filter(partial, each) or [each]]
+    if unknown := [name for name in names if name not in (*SIDES, *partial)]:
+        raise Failure(
+            f"Unknown flavor {unknown[0]!r}. Choose from: {', '.join([*SIDES, *partial])}."
+        )
+    return list(dict.fromkeys(names))
+
+
+def runnable(workloads: list[workload.Workload], directory: Path | None) -> list[workload.Workload]:
+    kept = []
+    for each in workloads:
+        if reason := runner.obstacle(each, directory):
+            console.print(f"Skipping {each.name}: {reason}.")
+        else:
+            kept.append(each)
+    if not kept:
+        raise Failure("No workload is left to run.")
+    return kept
+
+
 def usable(directory: Path | None) -> Path:
     directory = directory or layout.build_dir("scratch")
     with cluster.scratch_dir(directory):
@@ -87,7 +110,8 @@ def parse_scale(text: str) -> float | None:
 )  # fmt: skip
 @click.option(
     "-f", "--flavor", "flavors", multiple=True, metavar="NAME,...",
-    help=f"Sides to compare: {', '.join(SIDES)}.  [default: each workload's own]",
+    help=f"Sides to compare: {', '.join(SIDES)}; or a topic up to one patch, as in "
+    "recovery/0002 and 'recovery/*'.  [default: each workload's own]",
 )  # fmt: skip
 @click.option("--scale", default="0.3", help="A factor on the sizes, or 'full': as published.")
 @click.option("--pairs", default=6, type=click.IntRange(1), help="Timed runs of each flavor.")
@@ -119,7 +143,7 @@ def bench_command(
     perf: bool,
     only_list: bool,
 ) -> None:
-    """Time recovery or checkpoints on real clusters, and print stock against patched."""
+    """Time recovery, checkpoints or queries on real clusters, and print stock against patched."""
     if only_list:
         for each in workload.select(["all"]):
             console.print(f"{each.name:18} {each.description}")
@@ -127,23 +151,24 @@ def bench_command(
 
     # Check every argument before the builds, which take minutes.
     workloads, factor = workload.select(split(names)), parse_scale(scale)
-    workloads = [replace(each, flavors=split(flavors) or each.flavors) for each in workloads]
+    workloads = [
+        replace(each, flavors=select_sides(split(flavors) or each.flavors)) for each in workloads
+    ]
     if interleave:
         if others := [each.name for each in workloads if each.kind != "recovery"]:
             raise Failure(f"--interleave is for recovery workloads, and {others[0]} is none.")
         workloads = [replace(each, kind="interleaved") for each in workloads]
-    sides = list(dict.fromkeys(name for each in workloads for name in each.flavors))
-    if unknown := [name for name in sides if name not in SIDES]:
-        raise Failure(f"Unknown flavor {unknown[0]!r}. Choose from: {', '.join(SIDES)}.")
     output = output or layout.build_root() / "results" / f"{datetime.now():%Y%m%d-%H%M%S}"
     if output.exists() and any(output.iterdir()):
         raise Failure(f"{output} is not empty. Name a new folder with --output.")
     directory = usable(directory)
+    workloads = runnable(workloads, None if throttle else directory)
     if perf:
         packages.require(packages.PROFILE)
     if throttle:
         volume.require("--throttle", directory, throttled=True)
 
+    sides = dict.fromkeys(name for each in workloads for name in each.flavors)
     build_once = cache(build.build)
     installs = {side: build_once("stock" if side in VARIANTS else side) for side in sides}
     output.mkdir(parents=True, exist_ok=True)

@@ -9,7 +9,7 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -89,6 +89,14 @@ class Server:
     def run(self, program: str, *args: str | Path, **options: Any) -> str:
         command = [self.bin_dir / program, *args]
         return shell.output(command, env=self.env, unprivileged=True, **options)
+
+    def spawn(
+        self, program: str, *args: str | Path, **options: Any
+    ) -> AbstractContextManager["subprocess.Popen[str]"]:
+        """Start a client, which is stopped at the end of the block."""
+        command = [self.bin_dir / program, *args]
+        options |= {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+        return shell.spawn(command, env=self.env, unprivileged=True, **options)
 
     def sql(self, *statements: str) -> str:
         return self.run(*PSQL, *(f"--command={statement}" for statement in statements))

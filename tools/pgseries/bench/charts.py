@@ -1,12 +1,17 @@
 """The report's pictures."""
 
+from math import ceil
 from pathlib import Path
 from statistics import median
+from typing import Any
 
+from matplotlib import colormaps
 from matplotlib.figure import Figure
+from matplotlib.typing import ColorType
 
-from pgseries.bench.runner import KINDS, Results, speedups
+from pgseries.bench.runner import KINDS, Results, by_series, speedups
 from pgseries.bench.trial import Sample
+from pgseries.bench.workload import magnitude
 
 COLORS = {
     "classic": "#b0b0b0",
@@ -16,12 +21,24 @@ COLORS = {
     "patched": "#1f6fb2",
     "nocheckpoint": "#5aa469",
 }
+LEGEND: dict[str, Any] = {"loc": "outside upper center", "frameon": False}
+
+
+def color_of(flavor: str) -> ColorType | None:
+    """A side such as recovery/0005 is colored by its number."""
+    number = flavor.partition("/")[2]
+    return colormaps["tab20"](int(number) % 20) if number.isdigit() else COLORS.get(flavor)
+
+
+def main_column(workloads: dict[str, Results]) -> tuple[str, str]:
+    """The key and the title of the figure that workloads of one kind are compared by."""
+    return next(iter(KINDS[next(iter(workloads.values()))["kind"]].COLUMNS.items()))
 
 
 def draw_comparison(workloads: dict[str, Results], path: Path) -> None:
     """For workloads of one kind: their main figure, and the speedup over stock."""
     flavors = list(dict.fromkeys(f for w in workloads.values() for f in w["samples"]))
-    key, title = next(iter(KINDS[next(iter(workloads.values()))["kind"]].COLUMNS.items()))
+    key, title = main_column(workloads)
     figure = Figure((9, 1.2 + 0.19 * len(workloads) * (len(flavors) + 1)), layout="constrained")
     values, ratios = figure.subplots(1, 2, sharey=True)
     height = 1 / (len(flavors) + 1)
@@ -29,7 +46,7 @@ def draw_comparison(workloads: dict[str, Results], path: Path) -> None:
     for row, workload in enumerate(workloads.values()):
         for flavor, samples in workload["samples"].items():
             y = row + (flavors.index(flavor) - (len(flavors) - 1) / 2) * height
-            color, runs = COLORS.get(flavor), [sample[key] for sample in samples]
+            color, runs = color_of(flavor), [sample[key] for sample in samples]
             bars[flavor] = values.barh(y, median(runs), height, color=color)
             values.plot(runs, [y] * len(runs), "k.", markersize=2)
             if ratio := speedups(workload).get(flavor):
@@ -43,13 +60,61 @@ def draw_comparison(workloads: dict[str, Results], path: Path) -> None:
     ratios.set_xlabel("Speedup over stock, with its 95% interval")
     ratios.axvline(1, color="black", linewidth=0.5)
     ratios.margins(x=0.12)
-    figure.legend(bars.values(), bars, loc="outside upper center", ncols=len(bars), frameon=False)
+    figure.legend(bars.values(), bars, ncols=min(len(bars), 6), **LEGEND)
+    figure.savefig(path, dpi=110)
+
+
+def draw_sweep(workloads: dict[str, Results], path: Path) -> None:
+    """A panel for each series: its main figure against the swept value."""
+    key, title = main_column(workloads)
+    all_series = by_series(workloads)
+    across = min(len(all_series), 2 if len(workloads) > 3 * len(all_series) else 4)
+    down = ceil(len(all_series) / across)
+    figure = Figure((9, 1.4 + 2 * down), layout="constrained")
+    lines = {}
+    for index, (name, series) in enumerate(all_series.items()):
+        axes = figure.add_subplot(down, across, index + 1, yscale="log")
+        sweep, sides = series[0]["sweep"], series[0]["samples"]
+        # Sizes such as 64kB and 1GB go from small to large, whichever is the first value.
+        series = sorted(series, key=lambda result: magnitude(result["sweep"]["value"]))
+        labels = [str(result["sweep"]["value"]) for result in series]
+        for flavor in sides:
+            runs = [result["samples"][flavor] for result in series]
+            figures = [median(run[key] for run in each) for each in runs]
+            (lines[flavor],) = axes.plot(labels, figures, ".-", color=color_of(flavor))
+            for label, each in zip(labels, runs, strict=True):
+                if each[0].get("capped"):
+                    (lines["cancelled"],) = axes.plot(label, each[0][key], "r^", fillstyle="none")
+        if sweep["limit"] and (base := sides.get(sweep["base"] or "patched")):
+            limit = sweep["limit"] * median(run[key] for run in base)
+            lines["limit for patched"] = axes.axhline(limit, color="red", ls=":", linewidth=1)
+        low, high = axes.get_ylim()
+        axes.set_ylim(low / 1.5, max(high * 1.2, low * 8))
+        axes.yaxis.set_major_formatter("{x:g}")
+        axes.yaxis.set_minor_formatter("")
+        axes.margins(x=0.1)
+        axes.tick_params(labelsize=8)
+        axes.set_title(name.split(".")[-1], fontsize=9)
+    figure.supxlabel(sweep["name"], fontsize=10)
+    figure.supylabel(f"{title}, the median", fontsize=10)
+    figure.legend(lines.values(), lines, ncols=min(len(lines), 6), **LEGEND)
     figure.savefig(path, dpi=110)
 
 
 def middle_runs(workload: Results) -> dict[str, Sample]:
     cost = KINDS[workload["kind"]].cost
     return {f: sorted(runs, key=cost)[len(runs) // 2] for f, runs in workload["samples"].items()}
+
+
+def draw_lag(workload: Results, path: Path) -> None:
+    figure = Figure((9, 3.6), layout="constrained")
+    axes = figure.subplots()
+    for flavor, run in middle_runs(workload).items():
+        axes.plot(*zip(*run["lag"], strict=True), color=color_of(flavor), label=flavor)
+    axes.set(xlabel="Seconds of each side's median run", ylabel="WAL left to replay (MB)")
+    axes.set(xlim=(0, None), ylim=(0, None))
+    axes.legend(frameon=False)
+    figure.savefig(path, dpi=110)
 
 
 def draw_timeline(workload: Results, path: Path) -> None:
@@ -60,7 +125,7 @@ def draw_timeline(workload: Results, path: Path) -> None:
         tps.set_ylabel(flavor)
         worst.set_yscale("log")
         for axes, key in ((tps, "tps_by_second"), (worst, "worst_by_second")):
-            axes.stairs(run[key], baseline=None, color=COLORS.get(flavor))
+            axes.stairs(run[key], baseline=None, color=color_of(flavor))
             for begin, end in run["checkpoints"]:
                 axes.axvspan(begin, end, color="orange", alpha=0.15)
     rows[0][0].set_title("Transactions a second")
@@ -76,7 +141,7 @@ def draw_distribution(workload: Results, path: Path) -> None:
     for flavor, run in middle_runs(workload).items():
         shares, latencies = zip(*run["distribution"], strict=True)
         tail = [100 / (100 - share) for share in shares]
-        axes.loglog(tail, latencies, ".-", color=COLORS.get(flavor), label=flavor)
+        axes.loglog(tail, latencies, ".-", color=color_of(flavor), label=flavor)
     axes.set_xticks([2, 10, 100, 1000, 10000], ["50", "90", "99", "99.9", "99.99"])
     axes.set_xticks([], minor=True)
     axes.set(xlabel="Percentile, in each side's median run", ylabel="Latency (ms)")

@@ -6,7 +6,15 @@ from pathlib import Path
 from typing import ClassVar
 
 from pgseries import cluster, shell
-from pgseries.bench.trial import Sample, Trial, perf_record, prewarm, private_mb, timed
+from pgseries.bench.trial import (
+    Sample,
+    Trial,
+    drop_from_cache,
+    perf_record,
+    prewarm,
+    private_mb,
+    timed,
+)
 
 
 def checkpointer_pid(server: cluster.Server) -> int:
@@ -22,18 +30,6 @@ def device_writes(folder: Path) -> int:
     device = folder.stat().st_dev
     stat = Path(f"/sys/dev/block/{os.major(device)}:{os.minor(device)}/stat")
     return int(stat.read_text().split()[4]) if stat.exists() else 0
-
-
-def drop_from_cache(data: Path) -> None:
-    """Make the server read its files from storage, as after a reboot.
-
-    How a file came into the kernel's cache decides the size of its folios, and so how it is
-    written back.
-    """
-    shell.output(["sync", "--file-system", data])
-    for path in filter(Path.is_file, data.rglob("*")):
-        with path.open("rb") as file:
-            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 class Checkpoint(Trial):

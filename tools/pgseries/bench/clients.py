@@ -8,8 +8,8 @@ from statistics import mean, median, pstdev
 from typing import ClassVar
 
 from pgseries import cluster
-from pgseries.bench.checkpoint import checkpointer_pid, drop_from_cache
-from pgseries.bench.trial import Sample, Trial, perf_record, prewarm
+from pgseries.bench.checkpoint import checkpointer_pid
+from pgseries.bench.trial import Sample, Trial, drop_from_cache, perf_record, prewarm
 from pgseries.ui import Failure
 
 LATE_MS = 100

@@ -1,18 +1,38 @@
 """Timing crash recovery, and single statements."""
 
-import os
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from pathlib import Path
 from typing import ClassVar
 
 from pgseries import cluster
-from pgseries.bench.trial import Sample, Trial, perf_record, prewarm, private_mb, timed
+from pgseries.bench.trial import (
+    Sample,
+    Trial,
+    drop_from_cache,
+    perf_record,
+    pin,
+    prewarm,
+    private_mb,
+    timed,
+)
 from pgseries.ui import Failure
 
-REDO_DONE = r"redo done .* user: (\S+) s, system: (\S+) s, elapsed: (\S+) s"
-RESOLUTION = 0.01  # of that line; a ratio cannot be taken of less
+REDO_STARTS = r"(?m)^(\S+) \[(\d+)\] LOG:  redo starts at"
+REDO_DONE = r"(?m)^(\S+) .*redo done .* user: (\S+) s, system: (\S+) s"
+# The resolutions of the log's time stamps and of its CPU times; a ratio cannot be taken of less.
+CLOCK_TICK, CPU_TICK = 0.001, 0.01
+
+
+def blocks_read(server: cluster.Server) -> int:
+    """By the startup process, which reports its statistics as it exits."""
+    return int(
+        server.sql(
+            "SELECT div(sum(read_bytes), current_setting('block_size')::int) FROM pg_stat_io"
+            " WHERE backend_type = 'startup' AND object = 'relation'"
+        )
+    )
 
 
 class Recovery(Trial):
@@ -20,6 +40,7 @@ class Recovery(Trial):
         "seconds": "Replay (s)",
         "ready_seconds": "Ready (s)",
         "memory_mb": "Memory (MB)",
+        "reads": "Blocks read",
     }
     LEGEND = (
         "Ready is the time until the server accepts connections. Memory is the startup "
@@ -31,15 +52,19 @@ class Recovery(Trial):
         self.expected = server.sql(self.workload.check)
         server.sql("SELECT pg_switch_wal()")  # flushes the WAL; the server is then crashed
 
+    def data_for_run(self, name: str) -> Path:
+        data = super().data_for_run(name)
+        if self.workload.cold:
+            drop_from_cache(data)
+        return data
+
     def start_redo(self, server: cluster.Server) -> int:
         """Wait for replay to start, and return the startup process's id."""
-        redo = server.wait_for(rf"\[(\d+)\] LOG:  redo starts at|{cluster.READY}")
-        if not redo[1]:
+        redo = server.wait_for(f"{REDO_STARTS}|{cluster.READY}")
+        if not redo[2]:
             raise Failure(f"The work of {self.workload.path} writes no WAL to replay.")
-        # The cores of a virtual machine can differ in speed, so all runs get the same one.
-        with suppress(ProcessLookupError):
-            os.sched_setaffinity(int(redo[1]), {max(os.sched_getaffinity(0))})
-        return int(redo[1])
+        pin(int(redo[2]))
+        return int(redo[2])
 
     def measure(self, server: cluster.Server, profile: Path | None) -> Sample:
         started = time.time()
@@ -49,21 +74,27 @@ class Recovery(Trial):
             while not (done := server.find_in_log(REDO_DONE)):
                 memory = max(memory, private_mb(pid))
                 time.sleep(0.05)
-        user, system, elapsed = map(float, done.groups())
+        end, user, system = map(float, done.groups())
+        elapsed = end - float(server.wait_for(REDO_STARTS)[1])
         ready = float(server.wait_for(rf"(\S+) .*{cluster.READY}")[1])
         return {
-            "seconds": max(elapsed, RESOLUTION),
+            "seconds": max(round(elapsed, 3), CLOCK_TICK),
             "user": user,
             "system": system,
             "ready_seconds": round(ready - started, 3),
             "memory_mb": round(memory, 2),
+            "reads": blocks_read(server),
         }
 
 
 class Interleaved(Recovery):
     """All sides replay at once on one core, so a busy host slows them all alike."""
 
-    COLUMNS: ClassVar = {"seconds": "Replay CPU (s)", "memory_mb": "Memory (MB)"}
+    COLUMNS: ClassVar = {
+        "seconds": "Replay CPU (s)",
+        "memory_mb": "Memory (MB)",
+        "reads": "Blocks read",
+    }
     LEGEND = "The sides took turns on one core. Their CPU time leaves out any wait for storage."
 
     def run_round(self, sides: dict[str, Path]) -> Iterator[tuple[str, Sample]]:
@@ -87,11 +118,15 @@ class Interleaved(Recovery):
                 time.sleep(0.05)
 
             for flavor, server in servers.items():
-                user, system, _ = map(float, server.wait_for(REDO_DONE).groups())
+                _, user, system = map(float, server.wait_for(REDO_DONE).groups())
                 server.wait_for()
+                sample = {
+                    "seconds": max(round(user + system, 2), CPU_TICK),
+                    "memory_mb": round(memory[flavor], 2),
+                    "reads": blocks_read(server),
+                }
                 self.verify(flavor, server)
-                seconds = max(round(user + system, 2), RESOLUTION)
-                yield flavor, {"seconds": seconds, "memory_mb": round(memory[flavor], 2)}
+                yield flavor, sample
 
 
 class Statement(Trial):

@@ -3,19 +3,29 @@
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
 from statistics import median
 
 from rich import box
 from rich.table import Table
 
-from pgseries.bench.runner import FORMAT, KINDS, Results, speedups
+from pgseries.bench import stats
+from pgseries.bench.runner import FORMAT, KINDS, Results, by_series, costs, growth, speedups
+from pgseries.bench.trial import Sample
 from pgseries.ui import Failure, console
 
 LEGEND = (
     "Figures are medians. Speedup compares a side with stock in the first figure, as the "
     "median ratio within the pairs; more is better."
 )
+GROWTH_LEGEND = (
+    "Growth is the time at that value over the time that it stands against, as the median "
+    "ratio within the pairs; less is better."
+)
+SHARE_LEGEND = "Each patch's own share: the speedup that it adds to the patches before it."
+SPREAD = ["95% CI", "Range"]
+Rows = list[list[str]]
 
 
 @contextmanager
@@ -30,33 +40,99 @@ def loaded(path: Path) -> Iterator[Results]:
         raise Failure(f"{path} is not a results file of pgseries bench: {error!r}") from error
 
 
-def by_kind(results: Results) -> dict[str, dict[str, Results]]:
+def sections(results: Results) -> dict[str, dict[str, Results]]:
+    """The results that share a table and a chart; all of them are of one kind."""
     groups: dict[str, dict[str, Results]] = {}
     for name, workload in results["workloads"].items():
-        groups.setdefault(workload["kind"], {})[name] = workload
+        title = workload.get("workload", workload["kind"])
+        if "sweep" in workload:
+            title += f"-by-{workload['sweep']['name']}"
+        groups.setdefault(title, {})[name] = workload
     return groups
+
+
+def figure(samples: list[Sample], key: str) -> str:
+    x = median(sample[key] for sample in samples)
+    if x >= 100 or all(isinstance(sample[key], int) for sample in samples):
+        return f"{x:.0f}"
+    return f"{x:.3f}" if key == "seconds" and x < 0.1 else f"{x:.2f}"
 
 
 def span(bounds: tuple[float, float] | None) -> str:
     return f"{bounds[0]:.2f}-{bounds[1]:.2f}" if bounds else ""
 
 
-def rows(kind: str, workloads: dict[str, Results]) -> list[list[str]]:
-    """A table, with its header."""
-    columns = KINDS[kind].COLUMNS
-    table = [["Workload", "Flavor", "Runs", *columns.values()]]
-    table[0] += ["Speedup", "95% CI", "Range", "Target"]
+def ratio_cells(ratio: stats.Speedup, mark: str = "") -> list[str]:
+    if mark:
+        return [f"{mark}{ratio.median:.2f}", "", ""]
+    return [f"{ratio.median:.2f}", span(ratio.interval), span(ratio.range)]
+
+
+def bound(above: list[Sample], below: list[Sample] | None = None) -> str:
+    """The mark of a time, or of a ratio of times, if a run was cancelled at its timeout."""
+    high, low = (any(run.get("capped") for run in runs) for runs in (above, below or []))
+    return "?" if high and low else ">" if high else "<" if low else ""
+
+
+def main_rows(workloads: dict[str, Results]) -> Rows:
+    """Results that are older than a column do not get it."""
+    first = next(iter(workloads.values()))
+    saved = next(iter(first["samples"].values()))[0]
+    columns = {key: title for key, title in KINDS[first["kind"]].COLUMNS.items() if key in saved}
+    table = [["Workload", "Flavor", "Runs", *columns.values(), "Speedup", *SPREAD, "Target"]]
     for name, workload in workloads.items():
-        for number, (flavor, samples) in enumerate(workload["samples"].items()):
-            figures = [median(sample[key] for sample in samples) for key in columns]
-            row = ["" if number else name, flavor, str(len(samples))]
-            row += [f"{x:.0f}" if x >= 100 else f"{x:.2f}" for x in figures]
+        for index, (flavor, samples) in enumerate(workload["samples"].items()):
+            figures = [figure(samples, key) for key in columns]
+            figures[0] = bound(samples) + figures[0]
+            row = ["" if index else name, flavor, str(len(samples)), *figures]
             if flavor != "stock" and (ratio := speedups(workload).get(flavor)):
-                row += [f"{ratio.median:.2f}", span(ratio.interval), span(ratio.range)]
-                if flavor == "patched":
+                row += ratio_cells(ratio, mark := bound(workload["samples"]["stock"], samples))
+                if flavor == "patched" and not mark:
                     row.append(f"{workload['target']:.2f} {ratio.verdict(workload['target'])}")
-            table.append(row + [""] * (len(table[0]) - len(row)))
+            table.append(row)
     return table
+
+
+def growth_rows(workloads: dict[str, Results]) -> Rows:
+    table = [["Workload", "Flavor", "Value", "Against", "Growth", *SPREAD, "Limit"]]
+    for name, (first, *rest) in by_series(workloads).items():
+        limit = first["sweep"]["limit"]
+        for later in rest:
+            for flavor, ratio in growth(first, later).items():
+                base = first["sweep"]["base"] or flavor
+                row = [name, flavor, str(later["sweep"]["value"])]
+                row.append(f"{base} at {first['sweep']['value']}")
+                row += ratio_cells(ratio, bound(later["samples"][flavor], first["samples"][base]))
+                if flavor == "patched" and limit:
+                    row.append(f"{limit:.2f} {ratio.verdict_below(limit)}")
+                table.append(row)
+    return table
+
+
+def share_rows(workloads: dict[str, Results]) -> Rows:
+    """Each side such as recovery/0005 against the one before it in its topic."""
+    table = [["Workload", "Flavor", "Against", "Speedup", *SPREAD]]
+    for name, workload in workloads.items():
+        cost, latest = costs(workload), dict[str, str]()
+        for flavor in sorted(flavor for flavor in cost if "/" in flavor):
+            topic = flavor.partition("/")[0]
+            before, latest[topic] = latest.get(topic, "stock"), flavor
+            if before in cost:
+                mark = bound(workload["samples"][before], workload["samples"][flavor])
+                ratio = stats.speedup(cost[before], cost[flavor])
+                table.append([name, flavor, before, *ratio_cells(ratio, mark)])
+    return table
+
+
+def tables(workloads: dict[str, Results]) -> Iterator[tuple[Rows, str]]:
+    """A section's tables, each with its header and its legend."""
+    for table, legend in (
+        (main_rows(workloads), KINDS[next(iter(workloads.values()))["kind"]].LEGEND),
+        (growth_rows(workloads), GROWTH_LEGEND),
+        (share_rows(workloads), SHARE_LEGEND),
+    ):
+        if table[1:]:
+            yield [row + [""] * (len(table[0]) - len(row)) for row in table], legend
 
 
 def describe(results: Results) -> str:
@@ -70,8 +146,7 @@ def describe(results: Results) -> str:
 
 
 def show(results: Results) -> None:
-    for kind, workloads in by_kind(results).items():
-        header, *body = rows(kind, workloads)
+    for (header, *body), legend in chain(*map(tables, sections(results).values())):
         table = Table(box=box.SIMPLE_HEAD, padding=(0, 0, 0, 1), pad_edge=False, show_edge=False)
         for title in header:
             table.add_column(title.replace(" ", "\n"), no_wrap=True)
@@ -81,7 +156,7 @@ def show(results: Results) -> None:
         table.width = console.measure(table, options=console.options.update_width(200)).maximum
         console.print()
         console.print(table, crop=False)
-        console.print(KINDS[kind].LEGEND)
+        console.print(legend)
     console.print(LEGEND)
 
 
@@ -93,12 +168,17 @@ def write(results: Results, folder: Path) -> Path:
     from pgseries.bench import charts  # matplotlib is slow to import, and only needed here
 
     parts = ["# Benchmark report", describe(results), LEGEND]
-    for kind, workloads in by_kind(results).items():
-        charts.draw_comparison(workloads, folder / f"{kind}.png")
-        parts += [f"## {kind.capitalize()}", f"![The table as a chart]({kind}.png)"]
-        parts += [markdown_table(*rows(kind, workloads)), KINDS[kind].LEGEND]
+    for title, workloads in sections(results).items():
+        draw = charts.draw_sweep if by_series(workloads) else charts.draw_comparison
+        draw(workloads, folder / f"{title}.png")
+        parts += [f"## {title.capitalize()}", f"![The table as a chart]({title}.png)"]
+        for table, legend in tables(workloads):
+            parts += [markdown_table(*table), legend]
         for name, workload in workloads.items():
-            if kind in ("latency", "throughput"):
+            if workload["kind"] == "standby":
+                charts.draw_lag(workload, folder / f"{name}-lag.png")
+                parts += [f"### Lag of {name}", f"![Lag over time]({name}-lag.png)"]
+            if workload["kind"] in ("latency", "throughput"):
                 charts.draw_timeline(workload, folder / f"{name}-timeline.png")
                 charts.draw_distribution(workload, folder / f"{name}-distribution.png")
                 parts.append(f"### Timeline and distribution of {name}")
@@ -108,11 +188,15 @@ def write(results: Results, folder: Path) -> Path:
                 top = [list(row) for row in zip(*columns, strict=False)][:12]
                 parts += [f"### Profile of {name}", markdown_table(list(profiles), *top)]
 
-    descriptions = [
-        [name, w["description"], ", ".join(f"{k}={v}" for k, v in w["variables"].items())]
+    descriptions = {
+        w.get("workload", name): [
+            w["description"],
+            ", ".join(f"{k}={v}" for k, v in w["variables"].items()),
+        ]
         for name, w in results["workloads"].items()
-    ]
-    parts += ["## Workloads", markdown_table(["Workload", "What it does", "Size"], *descriptions)]
+    }
+    body = [[name, *cells] for name, cells in descriptions.items()]
+    parts += ["## Workloads", markdown_table(["Workload", "What it does", "Size"], *body)]
     page = folder / "report.md"
     page.write_text("\n\n".join(parts) + "\n")
     return page

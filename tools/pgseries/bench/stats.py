@@ -22,6 +22,14 @@ class Speedup:
             return "missed"
         return "undecided"
 
+    def verdict_below(self, limit: float) -> str:
+        """For a ratio of which less is better."""
+        if self.interval and self.interval[1] <= limit:
+            return "met"
+        if self.interval and self.interval[0] > limit:
+            return "missed"
+        return "undecided"
+
 
 def speedup(base: list[float], other: list[float]) -> Speedup:
     """Compare the runs that have a partner.

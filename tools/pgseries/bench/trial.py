@@ -32,6 +32,24 @@ def private_mb(pid: int) -> float:
     return 0
 
 
+def drop_from_cache(data: Path) -> None:
+    """Make the server read its files from storage, as after a reboot.
+
+    How a file came into the kernel's cache decides the size of its folios, and so how it is
+    written back.
+    """
+    shell.output(["sync", "--file-system", data])
+    for path in filter(Path.is_file, data.rglob("*")):
+        with path.open("rb") as file:
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def pin(pid: int) -> None:
+    """The cores of a virtual machine can differ in speed, so all runs get the same one."""
+    with suppress(ProcessLookupError):
+        os.sched_setaffinity(pid, {max(os.sched_getaffinity(0))})
+
+
 @contextmanager
 def perf_record(pid: int, path: Path | None) -> Iterator[None]:
     """Profile a process and its new children, if there is a path to save to."""
@@ -59,7 +77,6 @@ def timed(server: cluster.Server, statement: str, *after: str) -> tuple[float, s
 
 def prewarm(server: cluster.Server) -> None:
     server.sql(
-        "CREATE EXTENSION IF NOT EXISTS pg_prewarm",
         "SELECT sum(pg_prewarm(oid)) FROM pg_class WHERE relkind IN ('r', 'i')"
         " AND relnamespace = 'public'::regnamespace",
     )
@@ -67,7 +84,10 @@ def prewarm(server: cluster.Server) -> None:
 
 @dataclass
 class Trial(ABC):
-    """One workload in one scratch folder. Each kind of workload is a subclass."""
+    """One workload in one scratch folder. Each kind of workload is a subclass.
+
+    Runs that differ only in a setting or a query get copies of one prepared trial.
+    """
 
     workload: Workload
     scale: float
@@ -110,9 +130,9 @@ class Trial(ABC):
         with cluster.start(bin_dir, self.master, settings, self.log) as server:
             server.wait_for()
             self.execute(server, self.workload.setup)
-            server.sql("CHECKPOINT")
+            server.sql("CREATE EXTENSION IF NOT EXISTS pg_prewarm", "CHECKPOINT")
             self.finish_master(server)
-        if not self.expected:
+        if self.workload.check and not self.expected:
             raise Failure(f"The check of {self.workload.path} returns nothing to compare.")
 
     def data_for_run(self, name: str) -> Path:
