@@ -55,10 +55,10 @@ def copy_scripts(source: Path, folder: Path) -> Path:
 
 
 def children_of(pid: int) -> Iterator[int]:
-    for status in Path("/proc").glob("[0-9]*/status"):
-        with suppress(OSError):
-            if f"\nPPid:\t{pid}\n".encode() in status.read_bytes():
-                yield int(status.parent.name)
+    for name in filter(str.isdigit, os.listdir("/proc")):
+        with suppress(OSError):  # it may have ended since
+            if f"\nPPid:\t{pid}\n".encode() in Path("/proc", name, "status").read_bytes():
+                yield int(name)
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,8 @@ from pgseries.ui import Failure
 
 # A quick query is repeated in its session, so that a new backend's cold caches do not count.
 REPEAT_MS, MOST_REPEATS = 150, 9
+# One process does the work, and each scan starts at the first row.
+SETTINGS = {"max_parallel_workers_per_gather": 0, "synchronize_seqscans": "off", "fsync": "off"}
 WATCHED = (
     "LOAD 'auto_explain'; SET auto_explain.log_min_duration = 0; SET log_temp_files = 0;"
     "SET auto_explain.log_analyze = on; SET auto_explain.log_timing = off"
@@ -51,8 +53,9 @@ class Query(Trial):
     }
     LEGEND = (
         "Temp is the peak size of the temporary files, Storage the largest Maximum Storage in "
-        "EXPLAIN ANALYZE, and Memory the backend's peak private memory; they are from one more "
-        "run. A time with > is of a run that was cancelled, and not repeated."
+        "EXPLAIN ANALYZE (0 if it shows none), and Memory the backend's peak private memory; "
+        "they are from one more run. A time with > is of a run that was cancelled, and not "
+        "repeated."
     )
 
     @staticmethod
@@ -82,12 +85,14 @@ class Query(Trial):
         """Watch a run closely, which would disturb a timed one. Only this run has a timeout."""
         temp, memory = 0, 0.0
         timeout = f"SET statement_timeout = {round(self.workload.timeout * 1000)}"
+        others, backend = set(cluster.children_of(server.process.pid)), set[int]()
         with ThreadPoolExecutor(1) as pool:
             run = pool.submit(self.ask, server, 1, WATCHED, timeout)
             try:
                 while not run.done():
                     temp = max(temp, temp_bytes(self.master))
-                    memory = max(memory, *map(private_mb, cluster.children_of(server.process.pid)))
+                    backend = backend or set(cluster.children_of(server.process.pid)) - others
+                    memory = max([memory, *map(private_mb, backend)])
                     time.sleep(0.001)
             except BaseException:
                 server.crash()  # or we would wait for the query
@@ -109,7 +114,7 @@ class Query(Trial):
             return {"ms": self.ask(server, self.repeats)}
 
     def run(self, flavor: str, bin_dir: Path, profile: Path | None = None) -> Sample:
-        settings = self.settings(flavor) | {"fsync": "off"}
+        settings = SETTINGS | self.settings(flavor)
         with cluster.start(bin_dir, self.master, settings, self.log) as server:
             server.wait_for()
             pin(server.process.pid)
