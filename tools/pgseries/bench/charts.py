@@ -7,6 +7,7 @@ from typing import Any
 
 from matplotlib import colormaps
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator
 from matplotlib.typing import ColorType
 
 from pgseries.bench.runner import KINDS, Results, by_series, speedups
@@ -71,7 +72,7 @@ def draw_sweep(workloads: dict[str, Results], path: Path) -> None:
     across = min(len(all_series), 2 if len(workloads) > 3 * len(all_series) else 4)
     down = ceil(len(all_series) / across)
     figure = Figure((9, 1.4 + 2 * down), layout="constrained")
-    lines = {}
+    lines, marks = {}, {}
     for index, (name, series) in enumerate(all_series.items()):
         axes = figure.add_subplot(down, across, index + 1, yscale="log")
         sweep, sides = series[0]["sweep"], series[0]["samples"]
@@ -84,12 +85,13 @@ def draw_sweep(workloads: dict[str, Results], path: Path) -> None:
             (lines[flavor],) = axes.plot(labels, figures, ".-", color=color_of(flavor))
             for label, each in zip(labels, runs, strict=True):
                 if each[0].get("capped"):
-                    (lines["cancelled"],) = axes.plot(label, each[0][key], "r^", fillstyle="none")
+                    (marks["cancelled"],) = axes.plot(label, each[0][key], "r^", fillstyle="none")
         if sweep["limit"] and (base := sides.get(sweep["base"] or "patched")):
             limit = sweep["limit"] * median(run[key] for run in base)
-            lines["limit for patched"] = axes.axhline(limit, color="red", ls=":", linewidth=1)
+            marks["limit for patched"] = axes.axhline(limit, color="red", ls=":", linewidth=1)
         low, high = axes.get_ylim()
         axes.set_ylim(low / 1.5, max(high * 1.2, low * 8))
+        axes.yaxis.set_major_locator(LogLocator(subs=(1, 3), numticks=20))
         axes.yaxis.set_major_formatter("{x:g}")
         axes.yaxis.set_minor_formatter("")
         axes.margins(x=0.1)
@@ -97,6 +99,7 @@ def draw_sweep(workloads: dict[str, Results], path: Path) -> None:
         axes.set_title(name.split(".")[-1], fontsize=9)
     figure.supxlabel(sweep["name"], fontsize=10)
     figure.supylabel(f"{title}, the median", fontsize=10)
+    lines |= marks
     figure.legend(lines.values(), lines, ncols=min(len(lines), 6), **LEGEND)
     figure.savefig(path, dpi=110)
 
