@@ -65,7 +65,8 @@ def test_order_alternates_and_pairs_are_added(monkeypatch, patched_bin, open_dir
 
 
 def test_interleaved_replay(patched_bin, open_dir):
-    results = run(replace(tiny("hot"), kind="interleaved"), patched_bin, open_dir, pairs=2)
+    chosen = replace(tiny("hot"), kind="interleaved")
+    results = run(chosen, patched_bin, open_dir, ["stock", "recovery/0001"], pairs=2)
     assert [len(runs) for runs in results["workloads"]["hot"]["samples"].values()] == [2, 2]
     assert "Replay CPU" in report.write(results, open_dir).read_text()
 

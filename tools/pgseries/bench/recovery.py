@@ -98,7 +98,8 @@ class Interleaved(Recovery):
     LEGEND = "The sides took turns on one core. Their CPU time leaves out any wait for storage."
 
     def run_round(self, sides: dict[str, Path]) -> Iterator[tuple[str, Sample]]:
-        data = {flavor: self.data_for_run(flavor) for flavor in sides}
+        names = {flavor: flavor.replace("/", "-") for flavor in sides}
+        data = {flavor: self.data_for_run(names[flavor]) for flavor in sides}
         with ExitStack() as stack:
             servers = {
                 flavor: stack.enter_context(
@@ -106,7 +107,7 @@ class Interleaved(Recovery):
                         bin_dir,
                         data[flavor],
                         self.settings(flavor) | {"fsync": "off"},  # so that they start together
-                        self.log.with_suffix(f".{flavor}.log"),
+                        self.log.with_suffix(f".{names[flavor]}.log"),
                     )
                 )
                 for flavor, bin_dir in sides.items()
