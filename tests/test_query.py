@@ -23,10 +23,11 @@ def bench(patched_bin, open_dir):
 
 def test_spill_is_measured(bench):
     query = "WITH c AS MATERIALIZED (SELECT repeat('x', 1000) FROM generate_series(1, 4000)) "
-    results = bench(query + "SELECT count(*) FROM c", sweep=WORK_MEM)["workloads"]
+    results = bench(query + "SELECT count(*), pg_sleep(0.1) FROM c", sweep=WORK_MEM)["workloads"]
     memory, spilled = (results[f"w.q@{x}"]["samples"]["stock"][0] for x in WORK_MEM["work_mem"])
     assert memory["temp_mb"] == 0
     assert 3900 < memory["storage_kb"] < 9000
+    assert memory["memory_mb"] > spilled["memory_mb"] + 2 > 3
     assert 3.8 < spilled["temp_mb"] < 8
 
 

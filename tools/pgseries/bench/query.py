@@ -85,14 +85,15 @@ class Query(Trial):
         """Watch a run closely, which would disturb a timed one. Only this run has a timeout."""
         temp, memory = 0, 0.0
         timeout = f"SET statement_timeout = {round(self.workload.timeout * 1000)}"
-        others, backend = set(cluster.children_of(server.process.pid)), set[int]()
+        pid_file, pid = server.private_dir / "backend.pid", ""
+        tell = f"COPY (SELECT pg_backend_pid()) TO '{pid_file}'"
         with ThreadPoolExecutor(1) as pool:
-            run = pool.submit(self.ask, server, 1, WATCHED, timeout)
+            run = pool.submit(self.ask, server, 1, tell, WATCHED, timeout)
             try:
                 while not run.done():
                     temp = max(temp, temp_bytes(self.master))
-                    backend = backend or set(cluster.children_of(server.process.pid)) - others
-                    memory = max([memory, *map(private_mb, backend)])
+                    if pid := pid or (pid_file.read_text() if pid_file.exists() else ""):
+                        memory = max(memory, private_mb(int(pid)))
                     time.sleep(0.001)
             except BaseException:
                 server.crash()  # or we would wait for the query
