@@ -69,8 +69,8 @@ def draw_sweep(workloads: dict[str, Results], path: Path) -> None:
     """A panel for each series: its main figure against the swept value."""
     key, title = main_column(workloads)
     all_series = by_series(workloads)
-    across = min(len(all_series), 2 if len(workloads) > 3 * len(all_series) else 4)
-    down = ceil(len(all_series) / across)
+    down = ceil(len(all_series) / (2 if len(workloads) > 3 * len(all_series) else 4))
+    across = ceil(len(all_series) / down)
     figure = Figure((9, 1.4 + 2 * down), layout="constrained")
     lines, marks = {}, {}
     for index, (name, series) in enumerate(all_series.items()):
