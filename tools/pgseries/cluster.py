@@ -9,7 +9,7 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -55,10 +55,10 @@ def copy_scripts(source: Path, folder: Path) -> Path:
 
 
 def children_of(pid: int) -> Iterator[int]:
-    for status in Path("/proc").glob("[0-9]*/status"):
-        with suppress(OSError):
-            if f"\nPPid:\t{pid}\n".encode() in status.read_bytes():
-                yield int(status.parent.name)
+    for name in filter(str.isdigit, os.listdir("/proc")):
+        with suppress(OSError):  # it may have ended since
+            if f"\nPPid:\t{pid}\n".encode() in Path("/proc", name, "status").read_bytes():
+                yield int(name)
 
 
 @dataclass(frozen=True)
@@ -89,6 +89,14 @@ class Server:
     def run(self, program: str, *args: str | Path, **options: Any) -> str:
         command = [self.bin_dir / program, *args]
         return shell.output(command, env=self.env, unprivileged=True, **options)
+
+    def spawn(
+        self, program: str, *args: str | Path, **options: Any
+    ) -> AbstractContextManager["subprocess.Popen[str]"]:
+        """Start a client, which is stopped at the end of the block."""
+        command = [self.bin_dir / program, *args]
+        options |= {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+        return shell.spawn(command, env=self.env, unprivileged=True, **options)
 
     def sql(self, *statements: str) -> str:
         return self.run(*PSQL, *(f"--command={statement}" for statement in statements))
