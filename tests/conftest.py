@@ -18,6 +18,13 @@ IDENTITY = {
     for who in ("AUTHOR", "COMMITTER")
     for field, value in (("NAME", "Test"), ("EMAIL", "test@example.invalid"))
 }
+PREBUILT = """
+import pathlib, signal
+from pgseries import build, cli
+signal.signal(signal.SIGINT, signal.default_int_handler)
+build.build = lambda flavor: build.Install(pathlib.Path({!r}))
+cli.main()
+"""
 
 
 class Project:
@@ -29,8 +36,15 @@ class Project:
         self.env |= {"GIT_CONFIG_GLOBAL": os.devnull, "no_proxy": "127.0.0.1"}
         root.mkdir()
 
-    def run(self, *args, status=0):
-        command = [sys.executable, "-P", "-m", "pgseries", *map(str, args)]
+    def command(self, *args, built=None):
+        """With `built`, that bin folder stands for every flavor."""
+        start = ["-m", "pgseries"]
+        if built:
+            start = ["-c", PREBUILT.format(str(built))]
+        return [sys.executable, "-P", *start, *map(str, args)]
+
+    def run(self, *args, status=0, built=None):
+        command = self.command(*args, built=built)
         done = subprocess.run(command, env=self.env, capture_output=True, text=True, check=False)
         output = done.stdout + done.stderr
         assert "Traceback" not in output
@@ -98,6 +112,18 @@ def project(open_dir, tarball, site):
         f'version = "1.0"\nurl = "http://127.0.0.1:{site.server_port}/release.tar.bz2"\n'
         f'sha256 = "{hashlib.sha256(tarball.read_bytes()).hexdigest()}"\n'
     )
+    return project
+
+
+@pytest.fixture
+def series(project):
+    project.run("apply")
+    project.commit("topic: one")
+    project.commit("Change a\n\nBecause.", "a.c", "changed\n")
+    project.commit("Add c", "c.c", "new\n")
+    project.commit("topic: two")
+    project.commit("Change b", "b.c", "changed\n")
+    project.run("export")
     return project
 
 

@@ -1,6 +1,5 @@
 import signal
 import subprocess
-import sys
 import time
 from dataclasses import replace
 from pathlib import Path
@@ -137,14 +136,8 @@ def test_interrupt_leaves_nothing(number, project, patched_bin, open_dir):
     workloads.mkdir(parents=True)
     endless = """["psql -c 'COPY (SELECT) TO PROGRAM $$touch busy$$' -c 'SELECT pg_sleep(600)'"]"""
     (workloads / "endless.toml").write_text(VALID.replace("[]", endless))
-    program = (
-        "import signal, pathlib; from pgseries import build, cli\n"
-        "signal.signal(signal.SIGINT, signal.default_int_handler)\n"
-        f"build.build = lambda flavor: build.Install(pathlib.Path({str(patched_bin)!r}))\n"
-        "cli.main()"
-    )
     scratch = open_dir / "scratch"
-    command = [sys.executable, "-P", "-c", program, "bench", "-w", "endless", "--dir", scratch]
+    command = project.command("bench", "-w", "endless", "--dir", scratch, built=patched_bin)
     with subprocess.Popen(command, env=project.env, stderr=subprocess.PIPE, text=True) as process:
         while not (busy := list(scratch.glob("*/*/master/busy"))):
             assert process.poll() is None, process.stderr.read()

@@ -3,18 +3,6 @@ import shutil
 import pytest
 
 
-@pytest.fixture
-def series(project):
-    project.run("apply")
-    project.commit("topic: one")
-    project.commit("Change a\n\nBecause.", "a.c", "changed\n")
-    project.commit("Add c", "c.c", "new\n")
-    project.commit("topic: two")
-    project.commit("Change b", "b.c", "changed\n")
-    project.run("export")
-    return project
-
-
 def test_round_trip(series):
     before = series.patch_files()
     assert sorted(map(str, before)) == [

@@ -15,7 +15,21 @@ from pathlib import Path
 
 import click
 
-from pgseries import build, cluster, crash, layout, packages, series, testing, volume
+from pgseries import (
+    build,
+    cluster,
+    crash,
+    folders,
+    layout,
+    mail,
+    packages,
+    rebase,
+    series,
+    session,
+    settings,
+    testing,
+    volume,
+)
 from pgseries.bench import report, runner, workload
 from pgseries.bench.trial import VARIANTS
 from pgseries.ui import DISK_FULL, Failure, console
@@ -24,6 +38,13 @@ STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
 SIDES = [*build.FLAVORS, *VARIANTS]
 FILE = click.Path(exists=True, dir_okay=False, resolve_path=True, path_type=Path)
 FOLDER = click.Path(file_okay=False, resolve_path=True, path_type=Path)
+EXISTING_FOLDER = click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path)
+DIR_OPTION = click.option(
+    "--dir", "directory", type=FOLDER, help="Where to run.  [default: build/scratch]"
+)
+SETTINGS_OPTION = click.option(
+    "--settings", "conf", type=FILE, help="Server settings, written as in postgresql.conf."
+)
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "show_default": True})
@@ -45,12 +66,60 @@ def export_command() -> None:
     series.export()
 
 
+@cli.command("mail")
+@click.argument("topic")
+@click.option("-v", "version", required=True, type=click.IntRange(1), help="The N of vN-0001-...")
+@click.option("--output", type=FOLDER, help="A new folder.  [default: build/mail/TOPIC-vN]")
+def mail_command(topic: str, version: int, output: Path | None) -> None:
+    """Write a topic's patches and cover letter, ready to attach. Sends nothing."""
+    for path in mail.write(topic, version, output):
+        console.print(path)
+
+
+@cli.command("rebase")
+@click.option("--tarball", type=FILE, help="The source tarball of another release.")
+@click.option("--clone", type=EXISTING_FOLDER, help="Your clone of PostgreSQL. It is only read.")
+@click.option("--branch", help="A branch, tag or commit of that clone.  [default: HEAD]")
+@click.option("--continue", "go_on", is_flag=True, help="Go on after a conflict.")
+@click.option("--abort", is_flag=True, help="Give up after a conflict.")
+def rebase_command(
+    tarball: Path | None, clone: Path | None, branch: str | None, go_on: bool, abort: bool
+) -> None:
+    """Move patches/ and upstream.toml to another release, or to a branch of a clone."""
+    if sum(map(bool, (tarball, clone, go_on, abort))) != 1 or (branch and not clone):
+        raise click.UsageError("Give one of --tarball, --clone [--branch], --continue and --abort.")
+    if tarball:
+        rebase.start(tarball, None)
+    elif clone:
+        rebase.start(clone, branch or "HEAD")
+    elif go_on:
+        rebase.finish()
+    else:
+        rebase.abort()
+
+
 @cli.command("build")
 @click.argument("flavors", nargs=-1, type=click.Choice(list(build.FLAVORS)))
 def build_command(flavors: tuple[str, ...]) -> None:
     """Install flavors to build/FLAVOR/bin (default: patched)."""
     for flavor in flavors or ("patched",):
         console.print(f"{flavor} is installed in {build.build(flavor).bin}")
+
+
+@cli.command("run")
+@click.option("--flavor", default="patched", type=click.Choice(list(build.FLAVORS)))
+@SETTINGS_OPTION
+@DIR_OPTION
+@click.argument("psql_args", nargs=-1, metavar="[-- PSQL_OPTION...]")
+def run_command(
+    flavor: str, conf: Path | None, directory: Path | None, psql_args: tuple[str, ...]
+) -> int:
+    """Open psql on a scratch server, which is deleted when psql ends."""
+    values, directory = settings.read(conf), usable(directory)
+    bin_dir = build.build(flavor).bin
+    if conf:
+        settings.try_out(conf, values, bin_dir, directory)
+    return session.run(bin_dir, directory, values, psql_args)
 
 
 @cli.command("test")
@@ -119,7 +188,7 @@ def parse_scale(text: str) -> float | None:
     "--max-pairs", default=0, type=click.IntRange(0), show_default=False,
     help="Add pairs, up to this many, until the interval decides the target.",
 )  # fmt: skip
-@click.option("--dir", "directory", type=FOLDER, help="Where to run.  [default: build/scratch]")
+@DIR_OPTION
 @click.option("--throttle", is_flag=True, help=f"Run on a scratch volume {volume.THROTTLE} (root).")
 @click.option(
     "--read-ahead", default=4096, type=click.IntRange(0), metavar="KB",
@@ -159,8 +228,7 @@ def bench_command(
             raise Failure(f"--interleave is for recovery workloads, and {others[0]} is none.")
         workloads = [replace(each, kind="interleaved") for each in workloads]
     output = output or layout.build_root() / "results" / f"{datetime.now():%Y%m%d-%H%M%S}"
-    if output.exists() and any(output.iterdir()):
-        raise Failure(f"{output} is not empty. Name a new folder with --output.")
+    folders.require_new(output)
     directory = usable(directory)
     workloads = runnable(workloads, None if throttle else directory)
     if perf:
@@ -197,7 +265,7 @@ def report_command(results_file: Path) -> None:
 @click.option("--rounds", default=20, type=click.IntRange(1), help="How often to kill the server.")
 @click.option("--seed", type=int, help="Repeat a run's choices.  [default: random]")
 @click.option("--flavor", default="patched", type=click.Choice(list(build.FLAVORS)))
-@click.option("--dir", "directory", type=FOLDER, help="Where to run.  [default: build/scratch]")
+@DIR_OPTION
 @click.option("--power-cut", is_flag=True, help="Lose unsynced data too, on a loop volume (root).")
 def crash_command(
     rounds: int, seed: int | None, flavor: str, directory: Path | None, power_cut: bool

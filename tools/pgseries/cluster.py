@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pgseries import account, shell
+from pgseries import account, folders, shell
 from pgseries.ui import Failure
 
 PSQL = ["psql", "--no-psqlrc", "--quiet", "--no-align", "--tuples-only", "-v", "ON_ERROR_STOP=1"]
@@ -24,6 +24,7 @@ READY = "database system is ready to accept connections"
 @contextmanager
 def scratch_dir(parent: Path) -> Iterator[Path]:
     """A new folder for clusters; nothing else in `parent` is touched."""
+    folders.require_no_cluster(parent)
     parent.mkdir(parents=True, exist_ok=True)
     if not account.can_enter(parent):
         raise Failure(

@@ -10,6 +10,7 @@ from pgseries import account
 from pgseries.ui import console
 
 ROOT = Path(os.environ.get("PGSERIES_ROOT") or Path(__file__).parents[2]).resolve()
+PIN = ROOT / "upstream.toml"
 PATCHES = ROOT / "patches"
 POSTGRES = ROOT / "postgres"
 BASELINES = ROOT / "bench" / "baselines"

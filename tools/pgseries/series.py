@@ -28,7 +28,8 @@ def read_patches(folder: Path = layout.PATCHES) -> Patches:
 
 
 def fingerprint() -> str:
-    return hashlib.sha256(repr((source.read_pin().sha256, read_patches())).encode()).hexdigest()
+    pin = source.read_pin()
+    return hashlib.sha256(repr((pin.sha256 or pin.commit, read_patches())).encode()).hexdigest()
 
 
 def read_state() -> dict[str, str]:
@@ -42,22 +43,40 @@ def write_state(**state: str | None) -> None:
     draft.replace(STATE)
 
 
+def tree_of_tarball(tarball: Path) -> str:
+    with step(f"Importing {tarball.name}"), scratch() as folder:
+        files = folder / "files"
+        files.mkdir()
+        try:
+            shell.output(["tar", "-xf", tarball, "-C", files, "--strip-components=1", "-o"])
+        except Failure as error:
+            raise Failure(f"Cannot unpack {tarball}: {error}") from error
+        private = {"GIT_INDEX_FILE": folder / "index", "GIT_WORK_TREE": files}
+        git("add", "--all", "--force", **private)  # the release ships files that it ignores
+        return git("write-tree", **private)
+
+
+def tree_of_commit(pin: source.Pin) -> str:
+    with step(f"Importing {pin.commit[:12]} from {pin.url}"):
+        git("fetch", "--depth=1", "--no-tags", "--", pin.url, pin.commit)
+    return git("rev-parse", f"{pin.commit}^{{tree}}")
+
+
+def tag_release(pin: source.Pin, tree: str) -> None:
+    git("tag", "--force", pin.tag, git("commit-tree", "-m", f"PostgreSQL {pin.version}", tree))
+
+
 def import_release(tarball: Path | None) -> str:
     """Return the commit that holds the pinned release, and make it if need be."""
     pin = source.read_pin()
-    tag = f"refs/tags/release-{pin.sha256[:12]}"
-    if tarball or not resolve(tag):
-        tarball = source.fetch(pin, tarball)
-    if tarball and not resolve(tag):
-        with step(f"Importing PostgreSQL {pin.version}"), scratch() as folder:
-            files = folder / "files"
-            files.mkdir()
-            shell.output(["tar", "-xf", tarball, "-C", files, "--strip-components=1", "-o"])
-            private = {"GIT_INDEX_FILE": folder / "index", "GIT_WORK_TREE": files}
-            git("add", "--all", "--force", **private)  # the release ships files that it ignores
-            tree = git("write-tree", **private)
-            git("update-ref", tag, git("commit-tree", "-m", f"PostgreSQL {pin.version}", tree))
-    return git("rev-parse", tag)
+    if tarball:
+        if pin.commit:
+            raise Failure("upstream.toml names a commit, not a tarball. Leave out --tarball.")
+        source.fetch(pin, tarball)
+    if not resolve(pin.tag):
+        tree = tree_of_commit(pin) if pin.commit else tree_of_tarball(tarball or source.fetch(pin))
+        tag_release(pin, tree)
+    return git("rev-parse", pin.tag)
 
 
 def assemble(base: str, names: list[str]) -> str:
@@ -82,12 +101,12 @@ def assemble(base: str, names: list[str]) -> str:
         return git("rev-parse", "HEAD", cwd=folder)
 
 
-def render(head: str) -> Patches:
+def render(head: str, base: str = UPSTREAM) -> Patches:
     """The patch files that a branch stands for."""
     topics: list[str] = []
     number = 0
     with scratch() as folder:
-        for commit in git("rev-list", "--reverse", f"{UPSTREAM}..{head}").split():
+        for commit in git("rev-list", "--reverse", f"{base}..{head}").split():
             parents, subject, body = git("log", "-1", "--format=%P%x00%s%x00%b", commit).split("\0")
             empty = not git("diff-tree", "--no-commit-id", commit)
             marker = re.fullmatch(r"topic: ([a-z][a-z0-9]*)", subject)
@@ -126,6 +145,17 @@ def require_clean() -> None:
         raise Failure("\n".join(["postgres/ has uncommitted changes:", *changes[:10], advice]))
 
 
+def require_exported() -> None:
+    require_clean()
+    if resolve("HEAD") != read_state().get("head"):
+        raise Failure("postgres/ has commits that are not exported. Run ./pgseries export.")
+
+
+def save(commit: str) -> None:
+    git("branch", "--force", f"saved-{commit[:10]}", commit)
+    console.print(f"Your commits are on the branch saved-{commit[:10]}.")
+
+
 def create_repository(tarball: Path | None) -> None:
     """Start postgres/ at the release. HEAD is set last, so that a failed start is repeated."""
     if not GIT_DIR.exists():
@@ -158,8 +188,7 @@ def apply(tarball: Path | None = None, force: bool = False) -> None:
     with step(f"Applying {len(names)} patches"):
         head = assemble(base, names)
         for commit in filter(None, unexported):
-            git("branch", "--force", f"saved-{commit[:10]}", commit)
-            console.print(f"Your commits are on the branch saved-{commit[:10]}.")
+            save(commit)
         git("update-ref", UPSTREAM, base)
         git("checkout", "--no-overwrite-ignore", "-B", BRANCH, head)
         write_state(head=head, patches=fingerprint())
@@ -187,8 +216,13 @@ def export() -> None:
             "export would undo that. Run ./pgseries apply --force, then cherry-pick your commits\n"
             "from the branch that it names."
         )
+    write_patches(new)
+    write_state(head=resolve("HEAD"), patches=fingerprint())
 
-    # Write everything before replacing anything, in case the disk fills.
+
+def write_patches(new: Patches) -> None:
+    """Write everything before replacing anything, in case the disk fills."""
+    old = read_patches()
     changed = [name for name in new if old.get(name) != new[name]]
     with scratch() as folder:
         for number, name in enumerate(changed):
@@ -199,5 +233,4 @@ def export() -> None:
     removed = old.keys() - new.keys()
     for name in removed:
         (layout.PATCHES / name).unlink()
-    write_state(head=resolve("HEAD"), patches=fingerprint())
     console.print(f"Exported {len(new)} patches: {len(changed)} written, {len(removed)} removed.")

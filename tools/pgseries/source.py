@@ -1,18 +1,19 @@
 """Finding and verifying the release tarball."""
 
 import hashlib
+import json
 import platform
 import re
 import shutil
 import tempfile
 import tomllib
 import urllib.request
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from http.client import HTTPException
 from pathlib import Path
 from urllib.error import URLError
 
-from pgseries import layout, shell
+from pgseries import layout, shell, text
 from pgseries.ui import Failure, step
 
 KEYRING = Path("/usr/share/keyrings/debian-archive-keyring.gpg")
@@ -20,24 +21,47 @@ KEYRING = Path("/usr/share/keyrings/debian-archive-keyring.gpg")
 
 @dataclass(frozen=True)
 class Pin:
+    """The series' base: a tarball by its sha256, or a commit of the repository at the URL."""
+
     version: str
-    sha256: str
     url: str
+    sha256: str = ""
     debian_package: str = ""
+    commit: str = ""
+
+    def __post_init__(self) -> None:
+        if bool(self.sha256) == bool(self.commit):
+            raise ValueError("it needs either sha256 or commit")
+
+    def __str__(self) -> str:
+        return f"PostgreSQL {self.version}" + (f" at {self.commit[:12]}" if self.commit else "")
+
+    @property
+    def tag(self) -> str:
+        return f"release-{(self.sha256 or self.commit)[:12]}"
 
 
 def read_pin() -> Pin:
-    path = layout.ROOT / "upstream.toml"
     try:
-        return Pin(**tomllib.loads(path.read_text("utf-8-sig")))
+        return Pin(**tomllib.loads(text.read(layout.PIN)))
     except (ValueError, TypeError) as error:
-        raise Failure(f"{path} is not valid: {error}") from error
+        raise Failure(f"{layout.PIN} is not valid: {error}") from error
+
+
+def write_pin(pin: Pin) -> None:
+    lines = [f"{k} = {json.dumps(v, ensure_ascii=False)}\n" for k, v in asdict(pin).items() if v]
+    draft = layout.PIN.with_suffix(".new")
+    draft.write_text("".join(["# What the series applies to.\n", *lines]))
+    draft.replace(layout.PIN)
+
+
+def sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def verify(path: Path, pin: Pin, origin: object) -> None:
-    with path.open("rb") as file:
-        found = hashlib.file_digest(file, "sha256").hexdigest()
-    if found != pin.sha256:
+    if (found := sha256(path)) != pin.sha256:
         raise Failure(
             f"Wrong checksum: {origin} has sha256 {found}, "
             f"but upstream.toml expects {pin.sha256} for PostgreSQL {pin.version}."
