@@ -34,6 +34,7 @@ class Install:
     tree: str = ""
     compiler: str = ""
     options: str = ""
+    origin: str = ""  # of an install that the user named
 
 
 def work_dir(flavor: str) -> Path:

@@ -14,6 +14,7 @@ from functools import cache
 from pathlib import Path
 
 import click
+from click.core import ParameterSource
 
 from pgseries import (
     build,
@@ -30,7 +31,7 @@ from pgseries import (
     testing,
     volume,
 )
-from pgseries.bench import report, runner, workload
+from pgseries.bench import own, report, runner, workload
 from pgseries.bench.trial import VARIANTS
 from pgseries.ui import DISK_FULL, Failure, console
 
@@ -182,6 +183,17 @@ def parse_scale(text: str) -> float | None:
     help=f"Sides to compare: {', '.join(SIDES)}; or a topic up to one patch, as in "
     "recovery/0002 and 'recovery/*'.  [default: each workload's own]",
 )  # fmt: skip
+@click.option("--stock", type=EXISTING_FOLDER, metavar="BIN", help="Use this install as stock.")
+@click.option("--patched", type=EXISTING_FOLDER, metavar="BIN", help="Use this one as patched.")
+@click.option("--script", type=FILE, help="Your pgbench script, in place of a workload.")
+@click.option("--setup", type=FILE, help="SQL that makes its tables.  [default: pgbench's own]")
+@click.option(
+    "--measure", default="throughput", type=click.Choice(["throughput", "recovery"]),
+    help="The script's tps, or the replay of its WAL.",
+)  # fmt: skip
+@click.option("--clients", default=4, type=click.IntRange(1), help="How many run the script.")
+@click.option("--seconds", default=10, type=click.IntRange(1), help="How long they run it.")
+@SETTINGS_OPTION
 @click.option("--scale", default="0.3", help="A factor on the sizes, or 'full': as published.")
 @click.option("--pairs", default=6, type=click.IntRange(1), help="Timed runs of each flavor.")
 @click.option(
@@ -201,6 +213,14 @@ def parse_scale(text: str) -> float | None:
 def bench_command(
     names: tuple[str, ...],
     flavors: tuple[str, ...],
+    stock: Path | None,
+    patched: Path | None,
+    script: Path | None,
+    setup: Path | None,
+    measure: str,
+    clients: int,
+    seconds: int,
+    conf: Path | None,
     scale: str,
     pairs: int,
     max_pairs: int,
@@ -219,9 +239,24 @@ def bench_command(
         return
 
     # Check every argument before the builds, which take minutes.
-    workloads, factor = workload.select(split(names)), parse_scale(scale)
+    context = click.get_current_context()
+    given = {
+        n for n in context.params if context.get_parameter_source(n) != ParameterSource.DEFAULT
+    }
+    if script and "names" in given:
+        raise Failure("--script takes the place of --workload. Give one of them.")
+    if not script and (idle := given & {"setup", "measure", "clients", "seconds"}):
+        raise Failure(f"--{min(idle)} needs --script.")
+    if script:
+        workloads = [context.with_resource(own.workload(script, setup, measure, clients, seconds))]
+    else:
+        workloads = workload.select(split(names))
+    factor, values = parse_scale(scale), settings.read(conf)
+    named = {side: own.install(at) for side, at in (("stock", stock), ("patched", patched)) if at}
+    chosen = split(flavors) or (["stock", "patched"] if named else [])
     workloads = [
-        replace(each, flavors=select_sides(split(flavors) or each.flavors)) for each in workloads
+        replace(each, flavors=select_sides(chosen or each.flavors), settings=each.settings | values)
+        for each in workloads
     ]
     if interleave:
         if others := [each.name for each in workloads if each.kind != "recovery"]:
@@ -237,8 +272,11 @@ def bench_command(
         volume.require("--throttle", directory, throttled=True)
 
     sides = dict.fromkeys(name for each in workloads for name in each.flavors)
-    build_once = cache(build.build)
+    build_once = cache(lambda flavor: named.get(flavor) or build.build(flavor))
     installs = {side: build_once("stock" if side in VARIANTS else side) for side in sides}
+    if conf:
+        for install in set(installs.values()):
+            settings.try_out(conf, values, install.bin, directory)
     output.mkdir(parents=True, exist_ok=True)
     with ExitStack() as stack:
         storage = ""

@@ -41,6 +41,11 @@ def initdb(bin_dir: Path, data: Path) -> None:
     shell.output([bin_dir / "initdb", *options, data], unprivileged=True)
 
 
+def major_version(bin_dir: Path) -> str:
+    version = shell.output([bin_dir / "postgres", "--version"], unprivileged=True)
+    return str(re.findall(r"\d+", version)[0])
+
+
 def copy(source: Path, target: Path) -> None:
     """Replace `target`, and flush it so that writeback disturbs no later timing."""
     shutil.rmtree(target, ignore_errors=True)

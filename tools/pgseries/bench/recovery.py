@@ -25,14 +25,15 @@ REDO_DONE = r"(?m)^(\S+) .*redo done .* user: (\S+) s, system: (\S+) s"
 CLOCK_TICK, CPU_TICK = 0.001, 0.01
 
 
-def blocks_read(server: cluster.Server) -> int:
+def blocks_read(server: cluster.Server) -> Sample:
     """By the startup process, which reports its statistics as it exits."""
-    return int(
-        server.sql(
-            "SELECT div(sum(read_bytes), current_setting('block_size')::int) FROM pg_stat_io"
-            " WHERE backend_type = 'startup' AND object = 'relation'"
-        )
+    if int(server.sql("SHOW server_version_num")) < 180000:  # it has no read_bytes
+        return {}
+    blocks = server.sql(
+        "SELECT div(sum(read_bytes), current_setting('block_size')::int) FROM pg_stat_io"
+        " WHERE backend_type = 'startup' AND object = 'relation'"
     )
+    return {"reads": int(blocks)}
 
 
 class Recovery(Trial):
@@ -83,7 +84,7 @@ class Recovery(Trial):
             "system": system,
             "ready_seconds": round(ready - started, 3),
             "memory_mb": round(memory, 2),
-            "reads": blocks_read(server),
+            **blocks_read(server),
         }
 
 
@@ -124,7 +125,7 @@ class Interleaved(Recovery):
                 sample = {
                     "seconds": max(round(user + system, 2), CPU_TICK),
                     "memory_mb": round(memory[flavor], 2),
-                    "reads": blocks_read(server),
+                    **blocks_read(server),
                 }
                 self.verify(flavor, server)
                 yield flavor, sample

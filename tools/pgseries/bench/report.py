@@ -75,9 +75,9 @@ def bound(above: list[Sample], below: list[Sample] | None = None) -> str:
 
 
 def main_rows(workloads: dict[str, Results]) -> Rows:
-    """Results that are older than a column do not get it."""
+    """A column is left out if a side lacks it, as older results and older servers do."""
     first = next(iter(workloads.values()))
-    saved = next(iter(first["samples"].values()))[0]
+    saved = set.intersection(*(set(runs[0]) for runs in first["samples"].values()))
     columns = {key: title for key, title in KINDS[first["kind"]].COLUMNS.items() if key in saved}
     table = [["Workload", "Flavor", "Runs", *columns.values(), "Speedup", *SPREAD, "Target"]]
     for name, workload in workloads.items():
@@ -137,11 +137,14 @@ def tables(workloads: dict[str, Results]) -> Iterator[tuple[Rows, str]]:
 
 def describe(results: Results) -> str:
     machine = results["machine"]
-    compilers = ", ".join(sorted({flavor["compiler"] for flavor in results["flavors"].values()}))
+    builds = {
+        f"{name} from {flavor['origin']}" if flavor.get("origin") else flavor["compiler"]
+        for name, flavor in results["flavors"].items()
+    }
     return (
         f"{machine['cpu']}, {machine['cores']} cores, {'' if machine['avx2'] else 'no '}AVX2, "
         f"{machine['memory_gb']} GB, Linux {machine['kernel']}, {machine['filesystem']}, "
-        f"{compilers}; {results['date'][:10]}."
+        f"{', '.join(sorted(builds))}; {results['date'][:10]}."
     )
 
 

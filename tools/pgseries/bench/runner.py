@@ -4,17 +4,17 @@ import json
 import os
 import platform
 import re
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
 from contextlib import closing
 from dataclasses import asdict, dataclass, replace
 from datetime import UTC, datetime
-from itertools import chain, product
+from itertools import chain, groupby, product
 from pathlib import Path
 from typing import Any
 
 from pgseries import account, cluster, shell
 from pgseries.bench import checkpoint, clients, query, recovery, standby, stats
-from pgseries.bench.trial import Trial
+from pgseries.bench.trial import Sample, Trial
 from pgseries.bench.workload import Workload
 from pgseries.build import Install
 from pgseries.ui import Failure, step
@@ -127,8 +127,12 @@ class Case:
     """One row of the report: a workload, or one of its queries, at one value of its sweep."""
 
     name: str
-    trial: Trial
+    trials: dict[str, Trial]  # by side; those of one major version share a trial
     result: Results
+
+    def run_round(self, sides: dict[str, Path]) -> Iterator[tuple[str, Sample]]:
+        for trial, flavors in groupby(sides, self.trials.__getitem__):
+            yield from trial.run_round({flavor: sides[flavor] for flavor in flavors})
 
 
 def describe_case(series: str, workload: Workload, scale: float) -> tuple[str, Results]:
@@ -158,17 +162,28 @@ def describe_case(series: str, workload: Workload, scale: float) -> tuple[str, R
     return f"{series}@{value}", result
 
 
-def prepare(workload: Workload, scale: float, bin_dir: Path, folder: Path) -> list[list[Case]]:
-    """The cases of each series. Those with the same variables share a data directory."""
+def prepare(
+    workload: Workload, scale: float, sides: dict[str, Install], folder: Path
+) -> list[list[Case]]:
+    """The cases of each series.
+
+    Those with the same variables share a data directory for each major version. Stock makes
+    it, where it can.
+    """
+    majors = {flavor: cluster.major_version(install.bin) for flavor, install in sides.items()}
     prepared: dict[str, Trial] = {}
 
     def make_case(series: str, member: Workload) -> Case:
         name, result = describe_case(series, member, scale)
-        if (key := repr(result["variables"])) not in prepared:
-            own = account.give(folder / str(len(prepared)))
-            prepared[key] = KINDS[member.kind](member, scale, own)
-            prepared[key].prepare(bin_dir)
-        return Case(name, replace(prepared[key], workload=member), result)
+        trials = {}
+        for flavor in sorted(sides, key=lambda flavor: flavor != "stock"):
+            if (key := repr((result["variables"], majors[flavor]))) not in prepared:
+                own = account.give(folder / str(len(prepared)))
+                prepared[key] = KINDS[member.kind](member, scale, own)
+                prepared[key].prepare(sides[flavor].bin)
+            if majors[flavor] not in trials:
+                trials[majors[flavor]] = replace(prepared[key], workload=member)
+        return Case(name, {flavor: trials[major] for flavor, major in majors.items()}, result)
 
     return [[make_case(name, m) for m in members] for name, members in workload.series().items()]
 
@@ -181,8 +196,7 @@ def run_workload(
     sides = {flavor: installs[flavor] for flavor in workload.flavors}
     with cluster.scratch_dir(options.directory) as folder:
         with step(f"Preparing {workload.name}"):
-            maker = sides.get("stock", sides[workload.flavors[0]])
-            pending = prepare(workload, scale, maker.bin, folder)
+            pending = prepare(workload, scale, sides, folder)
         cases = list(chain(*pending))
         results = {case.name: case.result for case in cases}
         if len(results) < len(cases):
@@ -198,7 +212,7 @@ def run_workload(
                     order = [flavor for flavor in order if flavor in ("stock", "patched")]
                 update(f"pair {pair + 1}")
                 for case in chain(*pending):
-                    for flavor, sample in case.trial.run_round({f: sides[f].bin for f in order}):
+                    for flavor, sample in case.run_round({f: sides[f].bin for f in order}):
                         case.result["samples"][flavor].append(sample)
                         update(f"pair {pair + 1}, {case.name}, {flavor} done")
                 order.reverse()
@@ -208,7 +222,8 @@ def run_workload(
             with step(f"Profiling {workload.name}"):
                 for case, (flavor, install) in product(cases, sides.items()):
                     data = options.output / f"{case.name}-{flavor}.perf".replace("/", "-")
-                    case.result["profiles"][flavor] = profile(case.trial, flavor, install, data)
+                    trial = case.trials[flavor]
+                    case.result["profiles"][flavor] = profile(trial, flavor, install, data)
             yield results
 
 

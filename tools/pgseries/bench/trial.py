@@ -119,8 +119,11 @@ class Trial(ABC):
         return layout.build_dir("logs") / f"server-{os.getpid()}.log"
 
     def execute(self, server: cluster.Server, lines: list[str], *more: str) -> None:
-        for command in self.workload.commands(lines, self.scale):
-            server.run(*command, *more, cwd=self.folder / "scripts")
+        for line, command in zip(lines, self.workload.commands(lines, self.scale), strict=True):
+            try:
+                server.run(*command, *more, cwd=self.folder / "scripts")
+            except Failure as error:
+                raise Failure(f"{self.workload.name} stopped at: {line}\n{error}") from error
 
     def prepare(self, bin_dir: Path) -> None:
         """Make the one data directory that every run starts from."""
