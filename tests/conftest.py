@@ -79,6 +79,8 @@ def tarball(open_dir):
     release.mkdir()
     for name in ("a.c", "b.c", "shipped.out"):
         (release / name).write_text(f"{name}\n")
+    (release / "src/backend/utils/adt").mkdir(parents=True)
+    (release / "src/backend/utils/adt/version.c").write_text("text(PG_VERSION_STR);\n")
     (release / ".gitignore").write_text("*.out\n")
     path = open_dir / "release.tar.bz2"
     with tarfile.open(path, "w:bz2") as tar:

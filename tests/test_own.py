@@ -16,7 +16,7 @@ def bench(project, patched_bin):
         for option, content in files.items():
             (folder / option).write_text(content, "utf-8-sig", newline="\r\n")
             args += (f"--{option}", folder / option)
-        sides = ["--stock", patched_bin, "--patched", patched_bin]
+        sides = ["--stock", patched_bin, "--patched", patched_bin, "--dir=/dev/shm", "--scale=0.01"]
         output = project.run("bench", *sides, "--pairs=1", "--seconds=1", *args, status=status)
         assert not project.postgres.exists()
         return output.replace(str(folder), "MINE")
@@ -68,3 +68,11 @@ def test_data_directory_is_left_alone(bench, project, option, below):
 
 def test_folder_without_an_install(bench, project):
     assert f"{project.root} has no postgres" in bench("--stock", project.root, status=1)
+
+
+def test_recovery_needs_one_major_version(bench, project):
+    (old := project.root / "old").mkdir()
+    for program in ("postgres", "initdb", "psql", "pgbench"):
+        (old / program).write_text("#!/bin/sh\necho 'postgres (PostgreSQL) 1.0'\n")
+        (old / program).chmod(0o755)
+    assert "one major version" in bench("--measure=recovery", "--stock", old, status=1)

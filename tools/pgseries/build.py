@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pgseries import account, git, layout, packages, series, shell
+from pgseries.ui import Failure
 
 COMMON = (
     "--libdir=lib -Ddebug=false -Dc_args=-g1 -Dauto_features=disabled -Dreadline=enabled "
@@ -62,6 +63,20 @@ def source_tree(flavor: str) -> str:
     return git.working_tree()
 
 
+def marked(tree: str) -> str:
+    """The tree, with its hash at the end of version().
+
+    Upstream's extra_version would change server_version too, which clients parse, and through
+    pg_config.h it would keep every file from sharing the ccache with stock.
+    """
+    name, old = "src/backend/utils/adt/version.c", "(PG_VERSION_STR)"
+    code = git.git("show", f"{tree}:{name}") + "\n"
+    if old not in code:
+        raise Failure(f"Cannot mark version() as patched: {name} has no {old}.")
+    code = code.replace(old, f'(PG_VERSION_STR ", patched by pgseries {tree[:10]}")')
+    return git.tree_plus(tree, {name: code.encode()})
+
+
 def build(flavor: str) -> Install:
     packages.require(packages.SOURCE | packages.BUILD | (packages.TEST if flavor == "test" else {}))
     series.ensure()
@@ -86,7 +101,7 @@ def build(flavor: str) -> Install:
     with (work / "lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         tree = source_tree(flavor)
-        git.check_out(tree, work / "src", work / "index")
+        git.check_out(marked(tree) if flavor == "patched" else tree, work / "src", work / "index")
         account.give(prefix)
 
         wanted = repr((setup, compiler))

@@ -20,6 +20,7 @@ from pgseries import (
     build,
     cluster,
     crash,
+    dist,
     folders,
     layout,
     mail,
@@ -49,8 +50,11 @@ SETTINGS_OPTION = click.option(
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "show_default": True})
-def cli() -> None:
+@click.pass_context
+def cli(context: click.Context) -> None:
     """Build, test and measure a patch series for PostgreSQL."""
+    if layout.IS_INSTALLED and context.invoked_subcommand in ("export", "rebase", "test"):
+        raise Failure(f"{context.invoked_subcommand} needs a checkout: run ./pgseries in one.")
 
 
 @cli.command("apply")
@@ -121,6 +125,14 @@ def run_command(
     if conf:
         settings.try_out(conf, values, bin_dir, directory)
     return session.run(bin_dir, directory, values, psql_args)
+
+
+@cli.command("dist")
+@click.option("--source-only", is_flag=True, help="Leave out the binaries, and compile nothing.")
+def dist_command(source_only: bool) -> None:
+    """Write the patched source and relocatable binaries to dist/, with checksums."""
+    for path in dist.write(source_only):
+        console.print(path)
 
 
 @cli.command("test")
@@ -274,6 +286,8 @@ def bench_command(
     sides = dict.fromkeys(name for each in workloads for name in each.flavors)
     build_once = cache(lambda flavor: named.get(flavor) or build.build(flavor))
     installs = {side: build_once("stock" if side in VARIANTS else side) for side in sides}
+    if measure == "recovery" and len({cluster.major_version(i.bin) for i in installs.values()}) > 1:
+        raise Failure("--measure recovery needs one major version, so that all replay one WAL.")
     if conf:
         for install in set(installs.values()):
             settings.try_out(conf, values, install.bin, directory)

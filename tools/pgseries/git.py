@@ -61,6 +61,18 @@ def tree_with(patches: list[Path]) -> str:
         return git("write-tree", GIT_INDEX_FILE=index)
 
 
+def tree_plus(tree: str, files: dict[str, bytes]) -> str:
+    """A tree with these files added or replaced."""
+    with scratch() as folder:
+        index, content = folder / "index", folder / "content"
+        git("read-tree", tree, GIT_INDEX_FILE=index)
+        for name in files:
+            content.write_bytes(files[name])
+            blob = git("hash-object", "-w", "--no-filters", content)
+            git("update-index", "--add", "--cacheinfo", "100644", blob, name, GIT_INDEX_FILE=index)
+        return git("write-tree", GIT_INDEX_FILE=index)
+
+
 def working_tree() -> str:
     """The tree of postgres/ as it is now, committed or not."""
     with scratch() as folder:

@@ -6,15 +6,34 @@ import tempfile
 from functools import cache
 from pathlib import Path
 
-from pgseries import account
-from pgseries.ui import console
+from pgseries import account, folders
+from pgseries.ui import Failure, console
 
-ROOT = Path(os.environ.get("PGSERIES_ROOT") or Path(__file__).parents[2]).resolve()
-PIN = ROOT / "upstream.toml"
-PATCHES = ROOT / "patches"
+# What pip installs carries its own data, and works in a folder below the current one.
+PACKAGED = Path(__file__).with_name("data")
+IS_INSTALLED = PACKAGED.exists()
+if IS_INSTALLED:
+    DATA, ROOT = PACKAGED, Path("pgseries-work").resolve()
+else:
+    DATA = ROOT = Path(os.environ.get("PGSERIES_ROOT") or Path(__file__).parents[2]).resolve()
+
+PIN = DATA / "upstream.toml"
+PATCHES = DATA / "patches"
+BASELINES = DATA / "bench" / "baselines"
+WORKLOADS = DATA / "bench" / "workloads"
 POSTGRES = ROOT / "postgres"
-BASELINES = ROOT / "bench" / "baselines"
-WORKLOADS = ROOT / "bench" / "workloads"
+DIST = ROOT / "dist"
+
+
+def claim_root() -> None:
+    """Make the installed tool's folder, or recognize it as ours."""
+    mark = ROOT / ".pgseries"
+    if IS_INSTALLED and not mark.exists():
+        folders.require_no_cluster(ROOT)
+        if ROOT.exists() and any(ROOT.iterdir()):
+            raise Failure(f"{ROOT} holds other files. Run the command in another folder.")
+        ROOT.mkdir(exist_ok=True)
+        mark.touch()
 
 
 @cache
@@ -24,6 +43,7 @@ def build_root() -> Path:
     PostgreSQL's tests cannot cope with spaces in a path, and the unprivileged account must
     be able to reach its files. If the checkout fails either need, build/ is a link.
     """
+    claim_root()
     link = ROOT / "build"
     if link.is_symlink() and not link.exists():
         link.unlink()

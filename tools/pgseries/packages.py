@@ -33,6 +33,7 @@ TEST = {
     "libperl-critic-perl": "perlcritic --version",
     "shellcheck": "shellcheck --version",
 }
+DIST = {"patchelf": "patchelf --version"}
 PROFILE = {"linux-perf": "perf --version"}
 VOLUME = {"e2fsprogs": "mkfs.ext4 -V", "mount": "losetup --version"}
 THROTTLE = {

@@ -172,6 +172,7 @@ def create_repository(tarball: Path | None) -> None:
 
 
 def apply(tarball: Path | None = None, force: bool = False) -> None:
+    layout.claim_root()
     packages.require(packages.SOURCE)
     create_repository(tarball)
     require_clean()

@@ -1,0 +1,67 @@
+"""Tarballs of the patched source and of its binaries."""
+
+import platform
+import re
+import shutil
+from pathlib import Path
+
+from pgseries import build, cluster, git, layout, packages, series, shell, source
+from pgseries.ui import step
+
+
+def pack_source(name: str, target: Path) -> None:
+    """Git takes the order, times and owners from the commit, and the commit is always the same."""
+    letters = layout.PATCHES.glob("*/README.md")
+    extras = [layout.DATA / "README.patch", *letters, *layout.PATCHES.glob("*/*.patch")]
+    files = {str(path.relative_to(layout.DATA)): path.read_bytes() for path in extras}
+    tree = git.tree_plus(build.marked(git.git("rev-parse", "HEAD^{tree}")), files)
+    commit = git.git("commit-tree", "-m", name, tree)
+    git.git("-c", "tar.umask=022", "archive", f"--prefix={name}/", "-o", target, commit)
+
+
+def make_relocatable(prefix: Path) -> None:
+    """PostgreSQL finds its own files, but the loader and pkg-config have absolute paths."""
+    for path in [*prefix.glob("bin/*"), *prefix.glob("lib/**/*")]:
+        if path.is_file() and not path.is_symlink() and path.read_bytes().startswith(b"\x7fELF"):
+            up = "../" * len(path.parent.relative_to(prefix).parts)
+            shell.output(["patchelf", "--set-rpath", f"$ORIGIN/{up}lib", path])
+    for path in prefix.glob("lib/pkgconfig/*.pc"):
+        path.write_text(re.sub(r"(?m)^prefix=.*", "prefix=${pcfiledir}/../..", path.read_text()))
+    # Whoever builds an extension need not have ccache.
+    for path in prefix.glob("lib/**/Makefile.global"):
+        path.write_text(re.sub(r"= *\S*ccache ", "= ", path.read_text()))
+
+
+def pack_binaries(name: str, target: Path) -> None:
+    packages.require(packages.DIST)
+    prefix = build.build("patched").bin.parent
+    with step(f"Packing {target.name}"), cluster.scratch_dir(layout.build_dir("scratch")) as folder:
+        # A new install, as the one in build/ keeps the files of earlier builds.
+        install = ["meson", "install", "--no-rebuild", "--quiet", f"--destdir={folder}"]
+        shell.output(install, cwd=build.work_dir("patched") / "obj", unprivileged=True)
+        root = (folder / prefix.relative_to("/")).rename(folder / name)
+        make_relocatable(root)
+        for notice in (layout.POSTGRES / "COPYRIGHT", layout.DATA / "README.patch"):
+            (root / notice.name).write_bytes(notice.read_bytes())
+        owners = ["--owner=0", "--group=0", "--numeric-owner"]
+        shell.output(["tar", "-czf", target, "--sort=name", *owners, "-C", folder, name])
+
+
+def write(source_only: bool) -> list[Path]:
+    series.ensure()
+    series.require_exported()
+    name = f"postgresql-{source.read_pin().version}-pgseries"
+    packers = {name: pack_source}
+    if not source_only:
+        packers[f"{name}-linux-{platform.machine()}"] = pack_binaries
+    layout.DIST.mkdir(exist_ok=True)
+    written = []
+    for stem, pack in packers.items():
+        target = layout.DIST / f"{stem}.tar.gz"
+        with git.scratch() as folder:
+            pack(stem, folder / target.name)
+            shutil.move(folder / target.name, target)
+        checksum = target.with_name(f"{target.name}.sha256")
+        checksum.write_text(f"{source.sha256(target)}  {target.name}\n")
+        written += [target, checksum]
+    return written
