@@ -12,7 +12,7 @@ from statistics import median
 from typing import ClassVar
 
 from pgseries import cluster
-from pgseries.bench.trial import Sample, Trial, perf_record, pin, prewarm, private_mb
+from pgseries.bench.trial import Sample, Trial, perf_backends, pin, prewarm, private_mb
 from pgseries.ui import Failure
 
 # A quick query is repeated in its session, so that a new backend's cold caches do not count.
@@ -110,8 +110,7 @@ class Query(Trial):
         }
 
     def measure(self, server: cluster.Server, profile: Path | None) -> Sample:
-        with perf_record(server.process.pid, profile):
-            time.sleep(1 if profile else 0)  # perf follows only backends forked once it runs
+        with perf_backends(server, profile):
             return {"ms": self.ask(server, self.repeats)}
 
     def run(self, flavor: str, bin_dir: Path, profile: Path | None = None) -> Sample:

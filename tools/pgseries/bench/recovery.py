@@ -11,6 +11,7 @@ from pgseries.bench.trial import (
     Sample,
     Trial,
     drop_from_cache,
+    perf_backends,
     perf_record,
     pin,
     prewarm,
@@ -139,7 +140,6 @@ class Statement(Trial):
         server.wait_for()
         prewarm(server)
         memory = r"SELECT substring(pg_read_file('/proc/self/status'), 'RssAnon:\s+(\d+)')"
-        with perf_record(server.process.pid, profile):
-            time.sleep(1 if profile else 0)  # perf follows only backends forked once it runs
+        with perf_backends(server, profile):
             seconds, kilobytes = timed(server, self.workload.statement, memory)
         return {"seconds": seconds, "memory_mb": round(int(kilobytes) / 1024, 2)}

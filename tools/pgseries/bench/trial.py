@@ -4,6 +4,7 @@ import os
 import re
 import signal
 import subprocess
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -66,6 +67,14 @@ def perf_record(pid: int, path: Path | None) -> Iterator[None]:
             f"{shell.failure('perf record', complaint)}\n"
             "It needs root or a low kernel.perf_event_paranoid, and a run of a second or more."
         )
+
+
+@contextmanager
+def perf_backends(server: cluster.Server, path: Path | None) -> Iterator[None]:
+    """Profile the backends that start within the block."""
+    with perf_record(server.process.pid, path):
+        time.sleep(1 if path else 0)  # perf follows only those forked once it runs
+        yield
 
 
 def timed(server: cluster.Server, statement: str, *after: str) -> tuple[float, str]:
