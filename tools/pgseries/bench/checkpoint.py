@@ -59,7 +59,8 @@ class Checkpoint(Trial):
         prewarm(server)
         self.execute(server, self.workload.work)
         self.expected = server.sql(self.workload.check)
-        shell.output(["sync", "--file-system", self.master])
+        if not self.workload.unsynced:
+            shell.output(["sync", "--file-system", self.master])
 
         pid = checkpointer_pid(server)
         calls, requests = write_calls(pid), device_writes(self.master)

@@ -12,7 +12,13 @@ from pgseries import cluster, layout
 from pgseries.ui import Failure
 
 KINDS = ("recovery", "standby", "statement", "query", "checkpoint", "latency", "throughput")
-KIND_OF_KEY = {"cold": "recovery", "readers": "standby", "queries": "query", "timeout": "query"}
+KIND_OF_KEY = {
+    "cold": "recovery",
+    "readers": "standby",
+    "queries": "query",
+    "timeout": "query",
+    "unsynced": "checkpoint",
+}
 SETTINGS = {
     "shared_buffers": "2GB",
     "max_wal_size": "50GB",
@@ -43,6 +49,7 @@ class Workload:
     timeout: float = 0
     readers: str = ""
     cold: bool = False
+    unsynced: bool = False
     sweep: dict[str, list[int | str]] = field(default_factory=dict)
     limit: float = 0
     limit_base: str = ""
