@@ -5,26 +5,31 @@ relative paths let the flavors share one ccache, and postgres/ stays free for ed
 """
 
 import fcntl
+import shlex
 import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from pgseries import account, git, layout, packages, series, shell
 from pgseries.ui import Failure
 
+BARE = "--libdir=lib -Ddebug=false -Dc_args=-g1 -Dauto_features=disabled"
 COMMON = (
-    "--libdir=lib -Ddebug=false -Dc_args=-g1 -Dauto_features=disabled -Dreadline=enabled "
-    "-Dzlib=enabled -Dicu=enabled -Dlz4=enabled -Dzstd=enabled -Dliburing=enabled -Dssl=openssl"
+    f"{BARE} -Dreadline=enabled -Dzlib=enabled -Dicu=enabled -Dlz4=enabled -Dzstd=enabled "
+    "-Dliburing=enabled -Dssl=openssl"
 )
+TESTED = "-Doptimization=g -Dcassert=true -Dinjection_points=true -Dtap_tests=enabled -Dwerror=true"
 OPTIMIZED = f"{COMMON} -Doptimization=2 -Dtap_tests=disabled"
 FLAVORS = {
     "stock": OPTIMIZED,
     "patched": OPTIMIZED,
     "classic": OPTIMIZED,
-    "plain": OPTIMIZED.replace("-g1", "-g1,-DNO_AVX2_PAGECOMPACT"),
-    "test": f"{COMMON} -Doptimization=g -Dcassert=true -Dinjection_points=true "
-    "-Dtap_tests=enabled -Dwerror=true",
+    "plain": OPTIMIZED.replace("-g1", "'-g1 -DNO_AVX2_PAGECOMPACT'"),
+    "test": f"{COMMON} {TESTED}",
 }
+INSTALL = ["meson", "install", "--no-rebuild", "--only-changed", "--quiet"]
 
 
 @dataclass(frozen=True)
@@ -77,47 +82,57 @@ def marked(tree: str) -> str:
     return git.tree_plus(tree, {name: code.encode()})
 
 
+def step(title: str, home: str, *commands: shell.Command, **env: str) -> str:
+    """Run commands among the objects of build/work/HOME."""
+    work = work_dir(home)
+    env |= {
+        "CCACHE_DIR": str(account.give(layout.build_dir("ccache"))),
+        "CCACHE_BASEDIR": str(work),
+        "CCACHE_NOHASHDIR": "1",
+    }
+    log = f"{title.split()[0]}-{home}".lower()
+    return shell.logged(title, log, *commands, cwd=work / "obj", env=env, unprivileged=True)
+
+
+@contextmanager
+def locked(home: str) -> Iterator[Path]:
+    with (work_dir(home) / "lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield work_dir(home)
+
+
+def configure(home: str, tree: str, options: str, cc: str | None = None) -> str:
+    """Check a tree out in build/work/HOME, set meson up for it, and name the compiler."""
+    work, prefix = work_dir(home), account.give(layout.build_root() / home)
+    objects, stamp = work / "obj", work / "configured"
+    git.check_out(tree, work / "src", work / "index")
+    setup = ["meson", "setup", ".", "../src", f"--prefix={prefix}", *shlex.split(options)]
+    version = [*(cc or account.environment().get("CC", "cc")).split(), "--version"]
+    compiler = shell.output(version, unprivileged=True).splitlines()[0]
+
+    wanted = repr((setup, compiler))
+    if not (objects.exists() and stamp.exists() and stamp.read_text() == wanted):
+        stamp.unlink(missing_ok=True)
+        shutil.rmtree(objects, ignore_errors=True)
+        account.give(objects)
+        step(f"Configuring {home}", home, setup, **({"CC": f"ccache {cc}"} if cc else {}))
+        stamp.write_text(wanted)
+    return compiler
+
+
 def build(flavor: str) -> Install:
     packages.require(packages.SOURCE | packages.BUILD | (packages.TEST if flavor == "test" else {}))
     series.ensure()
     # Partial flavors take turns in one folder, so each compiles only what its patch touches.
     home = flavor if flavor in FLAVORS else "partial"
-    work, prefix = work_dir(home), layout.build_root() / home
-    objects, stamp = work / "obj", work / "configured"
-    options = [o.replace(",", " ") for o in FLAVORS.get(flavor, OPTIMIZED).split()]
-    setup = ["meson", "setup", ".", "../src", f"--prefix={prefix}", *options]
-    cc = account.environment().get("CC", "cc").split()
-    compiler = shell.output([*cc, "--version"], unprivileged=True).splitlines()[0]
-
-    def run(title: str, *commands: shell.Command) -> None:
-        env = {
-            "CCACHE_DIR": str(account.give(layout.build_dir("ccache"))),
-            "CCACHE_BASEDIR": str(work),
-            "CCACHE_NOHASHDIR": "1",
-        }
-        log = f"{title}-{home}".lower()
-        shell.logged(f"{title} {flavor}", log, *commands, cwd=objects, env=env, unprivileged=True)
-
-    with (work / "lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+    prefix, options = layout.build_root() / home, FLAVORS.get(flavor, OPTIMIZED)
+    with locked(home):
         tree = source_tree(flavor)
-        git.check_out(marked(tree) if flavor == "patched" else tree, work / "src", work / "index")
-        account.give(prefix)
-
-        wanted = repr((setup, compiler))
-        if not (objects.exists() and stamp.exists() and stamp.read_text() == wanted):
-            stamp.unlink(missing_ok=True)
-            shutil.rmtree(objects, ignore_errors=True)
-            account.give(objects)
-            run("Configuring", setup)
-            stamp.write_text(wanted)
-
+        compiler = configure(home, marked(tree) if flavor == "patched" else tree, options)
         targets = ["all", "testprep"] if flavor == "test" else ["all"]
-        install = ["meson", "install", "--no-rebuild", "--only-changed", "--quiet"]
-        run("Building", ["ninja", *targets], install)
+        step(f"Building {flavor}", home, ["ninja", *targets], INSTALL)
         if home != flavor:
             own = layout.build_root() / flavor.replace("/", "-")
             shutil.rmtree(own, ignore_errors=True)
             prefix = shutil.copytree(prefix, own, symlinks=True)
-
-    return Install(prefix / "bin", tree, compiler, " ".join(options))
+    return Install(prefix / "bin", tree, compiler, " ".join(shlex.split(options)))

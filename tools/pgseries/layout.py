@@ -22,6 +22,7 @@ PATCHES = DATA / "patches"
 BASELINES = DATA / "bench" / "baselines"
 WORKLOADS = DATA / "bench" / "workloads"
 POSTGRES = ROOT / "postgres"
+FUZZER = ROOT / "tests" / "fuzz_pagecompact.c"
 DIST = ROOT / "dist"
 
 

@@ -34,6 +34,27 @@ TEST = {
     "shellcheck": "shellcheck --version",
 }
 DIST = {"patchelf": "patchelf --version"}
+AUTOCONF = {"make": "make --version"}
+HEADERS = {"g++": "g++ --version"}
+MANUAL = {
+    "docbook-xml": "test -d /usr/share/xml/docbook/schema/dtd/4.5",
+    "docbook-xsl": "test -d /usr/share/xml/docbook/stylesheet/docbook-xsl",
+    "libxml2-utils": "xmllint --version",
+    "xsltproc": "xsltproc --version",
+}
+CLANG = {"clang": "clang --version"}
+FUZZ = CLANG | {"libclang-rt-dev": "clang -E -include fuzzer/FuzzedDataProvider.h -xc++ /dev/null"}
+I386 = {
+    "gcc-i686-linux-gnu": "i686-linux-gnu-gcc --version",
+    "libc6-dev-i386-cross": "test -e /usr/i686-linux-gnu/include/stdio.h",
+    "libc6-i386": "/lib/ld-linux.so.2 --version",
+}
+AARCH64 = {
+    "gcc-aarch64-linux-gnu": "aarch64-linux-gnu-gcc --version",
+    "libc6-dev-arm64-cross": "test -e /usr/aarch64-linux-gnu/include/stdio.h",
+    "qemu-user": "qemu-aarch64 --version",
+}
+MINGW = {"gcc-mingw-w64-x86-64-win32": "x86_64-w64-mingw32-gcc --version"}
 PROFILE = {"linux-perf": "perf --version"}
 VOLUME = {"e2fsprogs": "mkfs.ext4 -V", "mount": "losetup --version"}
 THROTTLE = {

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import signal
 import sys
 from collections import Counter
@@ -51,6 +52,7 @@ def lint_patches(tree: str, changed: list[str]) -> None:
         for endings, linter in linters.items()
         if (files := [name for name in changed if name.endswith(endings)])
     ]
+    commands.append([*linters[".c", ".h"], str(layout.FUZZER)])
     shell.logged("Linting the patches", "lint-patches", *commands, cwd=work / "src")
 
 
@@ -69,19 +71,27 @@ def test_tooling(installs: dict[str, build.Install], world: bool) -> Counter[str
     return Counter({word: int(n) for n, word in re.findall(r"(\d+) (passed|skipped)", summary)})
 
 
-def test_postgres(suites: list[str]) -> Counter[str]:
+def changed_files(tree: str, base: str = git.UPSTREAM) -> list[str]:
+    return git.git("diff", "--name-only", "--diff-filter=d", base, tree).splitlines()
+
+
+def modules(files: list[str]) -> list[str]:
+    """The test modules that the files belong to. Each is a suite of meson's."""
+    return sorted({m[1] for name in files if (m := re.match(r"src/test/modules/(\w+)/", name))})
+
+
+def test_postgres(suites: list[str], home: str = "test", **env: str) -> Counter[str]:
     """Run the named meson suites, or all if none is named."""
-    objects = build.work_dir("test") / "obj"
+    objects = build.work_dir(home) / "obj"
+    shutil.rmtree(objects / "testrun", ignore_errors=True)  # so that every log is this run's
     # Some upstream tests write beside their scripts.
-    for folder in (build.work_dir("test") / "src").rglob("t/"):
+    for folder in (build.work_dir(home) / "src").rglob("t/"):
         account.give(folder)
     jobs = len(os.sched_getaffinity(0)) + 1
     command = ["meson", "test", "--no-rebuild", f"--num-processes={jobs}"]
     command += [f"--suite={suite}" for suite in suites]
     try:
-        output = shell.logged(
-            "Testing PostgreSQL", "meson-test", command, cwd=objects, unprivileged=True
-        )
+        output = build.step(f"Testing {' '.join(suites[1:]) or 'PostgreSQL'}", home, command, **env)
     except Failure as error:
         failed = sorted(str(mark.parent) for mark in objects.glob("testrun/*/*/test.fail"))
         raise Failure("\n".join([str(error), "Files of the failed tests:", *failed])) from error
@@ -105,10 +115,9 @@ def run(world: bool) -> None:
 
     installs = {name: build.build(name) for name in (["test", "stock"] if world else ["test"])}
     tree = installs["test"].tree
-    changed = git.git("diff", "--name-only", "--diff-filter=d", git.UPSTREAM, tree).splitlines()
+    changed = changed_files(tree)
     lint_patches(tree, changed)
 
-    own = {m[1] for name in changed if (m := re.match(r"src/test/modules/(\w+)/", name))}
-    suites = [] if world else ["setup", "regress", "isolation", *sorted(own)]
+    suites = [] if world else ["setup", "regress", "isolation", *modules(changed)]
     counts = test_tooling(installs, world) + test_postgres(suites)
     console.print(f"{counts['passed']} passed, 0 failed, {counts['skipped']} skipped")

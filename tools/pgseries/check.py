@@ -1,0 +1,284 @@
+"""The reviewer's matrix: the series built and tested in many ways.
+
+A part is a function that returns what it found, or raises Failure. Its docstring is its help.
+"""
+
+import os
+import re
+import shutil
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from time import monotonic
+
+from rich.table import Table
+
+from pgseries import account, build, cluster, dist, git, layout, packages, series, shell, testing
+from pgseries.ui import Failure, console
+
+TEST = build.FLAVORS["test"]
+NO_LIBRARIES = f"{build.BARE} {build.TESTED}"  # for targets of which only the C library is here
+JOBS = f"-j{len(os.sched_getaffinity(0))}"
+FUZZER_FLAGS = (
+    "-O1 -g -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all -fwrapv "
+    "-fno-strict-aliasing -D_GNU_SOURCE -Isrc/include -I../src/src/include -I../src "
+    "-Wall -Werror -Wno-ignored-attributes"  # pg_config.h names gcc's printf attribute
+)
+FUZZER_OPTIONS = "-max_total_time=60 -max_len=8197 -len_control=0 -use_value_profile=1"
+
+
+def own_suites(tree: str, base: str = git.UPSTREAM) -> list[str]:
+    return testing.modules(testing.changed_files(tree, base))
+
+
+def build_and_test(
+    home: str,
+    options: str,
+    cc: str | None = None,
+    *,
+    tree: str | None = None,
+    suites: list[str] | None = None,
+    **env: str,
+) -> str:
+    """By default: the whole series, with the regression suite and its own."""
+    tree = tree or git.working_tree()
+    with build.locked(home):
+        build.configure(home, tree, options, cc)
+        build.step(f"Building {home}", home, ["ninja", "all", "testprep"], **env)
+        suites = suites or ["regress", *own_suites(tree)]
+        counts = testing.test_postgres(["setup", *suites], home, **env)
+    return f"{counts['passed']} passed, {counts['skipped']} skipped"
+
+
+def commit(name: str) -> str:
+    """Each patch on top of those before it in its topic: no warning, and its own tests"""
+    patches = build.partial_flavors()[name]
+    tree, before = git.tree_with(patches), git.tree_with(patches[:-1])
+    suites = own_suites(tree, before) or own_suites(tree) or ["regress"]
+    return build_and_test("commits", TEST, tree=tree, suites=suites)
+
+
+def topic(name: str) -> str:
+    """Each topic alone on the release: the regression suite and its own tests"""
+    tree = git.tree_with(sorted(layout.PATCHES.glob(f"{name}/*.patch")))
+    return build_and_test("topics", TEST, tree=tree)
+
+
+def autoconf() -> str:
+    """The source tarball of `dist`: ./configure, make check, and the series' modules"""
+    packages.require(packages.AUTOCONF)
+    with build.locked("autoconf") as work:
+        shutil.rmtree(work / "obj", ignore_errors=True)
+        dist.pack_source("postgresql", work / "source.tar.gz")
+        options = ["--enable-cassert", "--enable-injection-points", "--enable-tap-tests"]
+        configure = ["./configure", *options, "CC=ccache cc", "CFLAGS=-Og"]
+        make = ["make", "-s", "COPT=-Werror", f"PROVE_FLAGS={JOBS}"]
+        checks = [[*make, "-C", f"src/test/modules/{name}", "check"] for name in own_suites("HEAD")]
+        account.give(work / "obj")
+        unpack = ["tar", "-xf", "../source.tar.gz", "--strip-components=1"]
+        build.step("Building autoconf", "autoconf", unpack, configure, [*make, JOBS])
+        try:
+            output = build.step("Testing autoconf", "autoconf", [*make, "check"], *checks)
+        finally:
+            cluster.stop_servers_under(work / "obj")
+    return f"{len(re.findall(r'# All [0-9]+ tests passed|Result: PASS', output))} suites passed"
+
+
+def headers() -> str:
+    """Upstream's headerscheck, as C and as C++, on the headers that the series touches"""
+    packages.require(packages.HEADERS)
+    names = [n for n in testing.changed_files(build.build("test").tree) if n.endswith(".h")]
+    src = build.work_dir("test") / "src"
+    with cluster.scratch_dir(layout.build_dir("scratch")) as ours:
+        (ours / "contrib").mkdir()
+        shell.output(["cp", "--parents", *names, ours], cwd=src)
+        script = src / "src/tools/pginclude/headerscheck"
+        runs: list[shell.Command] = [[script, ours], [script, "--cplusplus", ours]]
+        # Without LLVM, meson looks at no C++ compiler, and leaves this macro undefined.
+        flags = f"-Werror -I{src}/src/include -DPG_CXX_PRINTF_ATTRIBUTE=gnu_printf"
+        build.step("Checking headers", "test", *runs, EXTRAFLAGS=flags)
+    return f"{len(names)} headers"
+
+
+def manual() -> str:
+    """The SGML manual, validated and built as HTML"""
+    packages.require(packages.MANUAL)
+    with build.locked("manual") as work:
+        build.configure("manual", git.working_tree(), f"{build.BARE} -Ddocs=enabled")
+        build.step("Building the manual", "manual", ["ninja", "html"])
+    return f"{len(list(work.glob('obj/doc/src/sgml/html/*.html')))} pages"
+
+
+def clang() -> str:
+    """Built with clang"""
+    packages.require(packages.CLANG)
+    return build_and_test("clang", TEST, "clang")
+
+
+def sanitizers() -> str:
+    """With AddressSanitizer and UndefinedBehaviorSanitizer"""
+    options = f"{TEST} -Db_sanitize=address,undefined -Db_lundef=false"
+    return build_and_test(
+        "sanitizers",
+        options,
+        # The server frees its memory by exiting, and measures its depth by stack addresses.
+        ASAN_OPTIONS="abort_on_error=1:detect_leaks=0:detect_stack_use_after_return=0",
+        UBSAN_OPTIONS="abort_on_error=1:halt_on_error=1:print_stacktrace=1",
+    )
+
+
+def fuzz() -> str:
+    """A minute of libFuzzer on page compaction, against the reference, with both sanitizers"""
+    packages.require(packages.FUZZ)
+    build.build("test")
+    findings = account.give(layout.build_dir("fuzz"))
+    corpus, program = account.give(findings / "corpus"), findings / "fuzzer"
+    pages = build.work_dir("test").glob("src/src/backend/storage/page/*page*.c")
+    sources = [shutil.copyfile(layout.FUZZER, findings / "fuzzer.c"), *sorted(pages)]
+    # The server's objects supply elog() and palloc(). Of two definitions, the first one counts.
+    inputs = build.step("Listing objects", "test", ["ninja", "-t", "query", "src/backend/postgres"])
+    server = ["-Wl,-zmuldefs,--start-group", *re.findall(r"(?m)\bsrc/\S+\.[oa]$|/\S+\.so$", inputs)]
+    output = build.step(
+        "Fuzzing page compaction",
+        "test",
+        ["clang", *FUZZER_FLAGS.split(), "-o", program, *sources, *server, "-Wl,--end-group"],
+        [program, *FUZZER_OPTIONS.split(), f"-artifact_prefix={findings}/", corpus],
+    )
+    return f"{int(re.findall(r'Done ([0-9]+) runs', output)[0]):,} pages"
+
+
+def thirty_two_bit() -> str:
+    """Built for i686"""
+    packages.require(packages.I386)
+    return build_and_test("32-bit", NO_LIBRARIES, "i686-linux-gnu-gcc")
+
+
+def segments() -> str:
+    """With relation segments of six blocks"""
+    return build_and_test("segments", f"{TEST} -Dsegsize_blocks=6")
+
+
+def blocks() -> str:
+    """With blocks of 32 kB; without the regression suite, whose plans assume 8 kB"""
+    suites = own_suites(git.working_tree())
+    return build_and_test("blocks", f"{TEST} -Dblocksize=32", suites=suites)
+
+
+def io_uring() -> str:
+    """With io_method=io_uring"""
+    return build_and_test("test", TEST, PG_TEST_INITDB_EXTRA_OPTS="-c io_method=io_uring")
+
+
+def configure_for(home: str, system: str, cpu: str, triplet: str, options: str) -> None:
+    machine = build.work_dir(home) / "machine.ini"
+    machine.write_text(
+        f"[binaries]\nc = ['ccache', '{triplet}-gcc']\nar = '{triplet}-ar'\n"
+        f"windres = '{triplet}-windres'\ndlltool = '{triplet}-dlltool'\n"
+        f"[host_machine]\nsystem = '{system}'\ncpu_family = '{cpu}'\ncpu = '{cpu}'\n"
+        "endian = 'little'\n"
+    )
+    build.configure(home, git.working_tree(), f"{options} --cross-file={machine}")
+
+
+def aarch64() -> str:
+    """The compaction tests on aarch64, under qemu-user"""
+    packages.require(packages.AARCH64)
+    with build.locked("aarch64") as work:
+        prefix, logs = layout.build_root() / "aarch64", work / "obj" / "testrun"
+        for folder in (prefix, logs):
+            shutil.rmtree(folder, ignore_errors=True)
+        configure_for("aarch64", "linux", "aarch64", "aarch64-linux-gnu", NO_LIBRARIES)
+        everything = ["ninja", "all", "install-test-files"]
+        build.step("Building aarch64", "aarch64", everything, build.INSTALL)
+        # The programs start each other. Scripts in their place spare the system a binfmt rule.
+        pg_regress = next(prefix.rglob("pg_regress"))
+        for program in [*prefix.glob("bin/*"), pg_regress]:
+            real = program.rename(f"{program}.aarch64")
+            emulate = f'qemu-aarch64 -L /usr/aarch64-linux-gnu -0 {program} {real} "$@"'
+            program.write_text(f"#!/bin/sh\nexec {emulate}\n")
+            program.chmod(0o755)
+        tests = work / "src/src/test/modules/test_pagecompact/t"
+        try:
+            output = build.step(
+                "Testing aarch64",
+                "aarch64",
+                ["prove", JOBS, "-I../src/src/test/perl", tests],
+                PATH=f"{prefix}/bin:{account.environment()['PATH']}",
+                PG_REGRESS=str(pg_regress),
+                TESTDATADIR=str(account.give(logs)),
+                TESTLOGDIR=str(logs / "log"),
+            )
+        finally:
+            cluster.stop_servers_under(logs)
+    return f"{re.findall(r'Files=([0-9]+)', output)[0]} passed"
+
+
+def mingw() -> str:
+    """The server and the series' modules, compiled and linked for Windows but not run"""
+    packages.require(packages.MINGW)
+    options = NO_LIBRARIES.replace("-Doptimization=g", "-Doptimization=0 -Db_pch=true")
+    files = "\n".join(testing.changed_files(git.working_tree()))
+    modules = [f"{m[1]}.dll" for m in re.finditer(r"(src/test/modules/(\w+)/\2)\.c\b", files)]
+    with build.locked("mingw"):
+        configure_for("mingw", "windows", "x86_64", "x86_64-w64-mingw32", options)
+        build.step("Building mingw", "mingw", ["ninja", "src/backend/postgres.exe", *modules])
+    return "no warning"
+
+
+GROUPS = {"commits": commit, "topics": topic}
+PARTS = {
+    "autoconf": autoconf,
+    "headers": headers,
+    "manual": manual,
+    "clang": clang,
+    "sanitizers": sanitizers,
+    "fuzz": fuzz,
+    "32-bit": thirty_two_bit,
+    "segments": segments,
+    "blocks": blocks,
+    "io_uring": io_uring,
+    "aarch64": aarch64,
+    "mingw": mingw,
+}
+
+
+def describe() -> None:
+    for name, function in (GROUPS | PARTS).items():
+        console.print(f"{name:11} {function.__doc__}")
+
+
+def select(names: list[str]) -> dict[str, Callable[[], str]]:
+    """A group stands for its members, each of which can also be named."""
+    commits = list(build.partial_flavors())
+    members = {"commits": commits, "topics": sorted({str(Path(n).parent) for n in commits})}
+    known = {n: partial(GROUPS[group], n) for group in GROUPS for n in members[group]} | PARTS
+    names = [each for name in names or list(known) for each in members.get(name, [name])]
+    if unknown := [name for name in names if name not in known]:
+        raise Failure(
+            f"Unknown part {unknown[0]!r}. Choose from: {', '.join([*GROUPS, *PARTS])}; "
+            "or name a topic, or a patch as in recovery/0002."
+        )
+    return {name: known[name] for name in names}
+
+
+def run(names: list[str]) -> None:
+    """Run every part, also after a failure."""
+    parts = select(names)
+    packages.require(packages.SOURCE | packages.BUILD | packages.TEST)
+    series.ensure()
+    series.require_exported()
+    table, failed = Table("Part", "Result", "Time", "Details", box=None), []
+    for name, part in parts.items():
+        console.print(f"== {name}")
+        start = monotonic()
+        try:
+            details = part()
+        except Failure as error:
+            console.print(str(error))
+            details = str(error).partition("\n")[0]
+            failed.append(name)
+        result = "FAILED" if name in failed else "ok"
+        table.add_row(name, result, f"{monotonic() - start:.0f} s", details)
+    console.print(table)
+    if failed:
+        raise Failure(f"These parts failed, for the reasons above: {' '.join(failed)}")
