@@ -197,12 +197,12 @@ def aarch64() -> str:
             emulate = f'qemu-aarch64 -L /usr/aarch64-linux-gnu -0 {program} {real} "$@"'
             program.write_text(f"#!/bin/sh\nexec {emulate}\n")
             program.chmod(0o755)
-        tests = work / "src/src/test/modules/test_pagecompact/t"
+        tests = sorted(work.glob("src/src/test/modules/test_pagecompact/t/*.pl"))
         try:
             output = build.step(
                 "Testing aarch64",
                 "aarch64",
-                ["prove", JOBS, "-I../src/src/test/perl", tests],
+                ["prove", JOBS, "-I../src/src/test/perl", *tests],
                 PATH=f"{prefix}/bin:{account.environment()['PATH']}",
                 PG_REGRESS=str(pg_regress),
                 TESTDATADIR=str(account.give(logs)),
@@ -210,7 +210,9 @@ def aarch64() -> str:
             )
         finally:
             cluster.stop_servers_under(logs)
-    return f"{re.findall(r'Files=([0-9]+)', output)[0]} passed"
+    if "Result: PASS" not in output:
+        raise Failure("prove ran no test.")
+    return f"{len(tests)} passed"
 
 
 def mingw() -> str:
