@@ -16,7 +16,24 @@
 
 #define FUZZ_HEADER_SIZE (1 + sizeof(int))
 
+extern int	LLVMFuzzerInitialize(int *argc, char ***argv);
 extern int	LLVMFuzzerTestOneInput(const uint8 *data, size_t size);
+
+static PageCompactPlanner vector_planner;
+
+int
+LLVMFuzzerInitialize(int *argc, char ***argv)
+{
+	MemoryContextInit();
+	MemoryContextSwitchTo(AllocSetContextCreate(TopMemoryContext, "fuzzing",
+												ALLOCSET_DEFAULT_SIZES));
+#ifdef USE_AVX2_PAGECOMPACT
+	if (PageCompactAVX2Available())
+		vector_planner = PageCompactPlanAVX2;
+#endif
+	fprintf(stderr, "Planners: %s\n", vector_planner ? "plain and AVX2" : "plain");
+	return 0;
+}
 
 static void
 check_with(PageCompactPlanner planner, PageCompactTestCase *test)
@@ -47,12 +64,6 @@ LLVMFuzzerTestOneInput(const uint8 *data, size_t size)
 	if (size < FUZZ_HEADER_SIZE || size > FUZZ_HEADER_SIZE + BLCKSZ)
 		return -1;
 
-	if (TopMemoryContext == NULL)
-	{
-		MemoryContextInit();
-		MemoryContextSwitchTo(AllocSetContextCreate(TopMemoryContext, "fuzzing",
-													ALLOCSET_DEFAULT_SIZES));
-	}
 	MemoryContextReset(CurrentMemoryContext);
 
 	test = palloc0_object(PageCompactTestCase);
@@ -67,9 +78,7 @@ LLVMFuzzerTestOneInput(const uint8 *data, size_t size)
 		test->input.data[i - FUZZ_HEADER_SIZE] ^= data[i];
 
 	check_with(PageCompactPlanPlain, test);
-#ifdef USE_AVX2_PAGECOMPACT
-	if (PageCompactAVX2Available())
-		check_with(PageCompactPlanAVX2, test);
-#endif
+	if (vector_planner != NULL)
+		check_with(vector_planner, test);
 	return 0;
 }

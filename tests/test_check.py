@@ -1,6 +1,7 @@
 """The matrix, on a made-up release that meson can build."""
 
 import re
+from pathlib import Path
 
 import pytest
 
@@ -10,7 +11,7 @@ project('tiny', 'c', default_options: ['warning_level=1'])
 program = executable('a', 'a.c')
 alias_target('testprep', program)
 test('setup', find_program('true'), suite: 'setup')
-test('regress', program, suite: 'regress')
+test('regress/regress', program, suite: 'regress')
 """
 
 
@@ -42,11 +43,20 @@ def test_each_commit_is_judged_alone(buildable):
         ("one", "ok"),
     ]
     assert "unused variable" in output
+    log = re.findall(r"Log: (.*)", output)[0]
+    assert "unused variable" in Path(log).read_text()  # though later commits were built since
     assert "These parts failed, for the reasons above: one/0002 one/0003" in output
 
 
 def test_one_part_by_name(buildable):
     assert results(buildable.run("check", "one/0004")) == [("one/0004", "ok")]
+
+
+def test_a_module_whose_tests_do_not_run_fails(buildable):
+    (buildable.postgres / "src/test/modules/forgotten").mkdir(parents=True)
+    buildable.commit("Add a module", "src/test/modules/forgotten/meson.build", "\n")
+    buildable.run("export")
+    assert "No test of forgotten ran" in buildable.run("check", "one", status=1)
 
 
 def test_commits_must_be_exported(buildable):

@@ -101,7 +101,7 @@ def locked(home: str) -> Iterator[Path]:
         yield work_dir(home)
 
 
-def configure(home: str, tree: str, options: str, cc: str | None = None) -> str:
+def configure(home: str, tree: str, options: str, cc: str = "") -> str:
     """Check a tree out in build/work/HOME, set meson up for it, and name the compiler."""
     work, prefix = work_dir(home), account.give(layout.build_root() / home)
     objects, stamp = work / "obj", work / "configured"

@@ -6,8 +6,9 @@ A part is a function that returns what it found, or raises Failure. Its docstrin
 import os
 import re
 import shutil
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache, partial
 from pathlib import Path
 from time import monotonic
 
@@ -27,27 +28,42 @@ FUZZER_FLAGS = (
 FUZZER_OPTIONS = "-max_total_time=60 -max_len=8197 -len_control=0 -use_value_profile=1"
 
 
+@cache
+def whole_series() -> str:
+    """Its tree, as at the start: postgres/ may be edited meanwhile."""
+    return git.git("rev-parse", "HEAD^{tree}")
+
+
 def own_suites(tree: str, base: str = git.UPSTREAM) -> list[str]:
     return testing.modules(testing.changed_files(tree, base))
 
 
-def build_and_test(
-    home: str,
-    options: str,
-    cc: str | None = None,
-    *,
-    tree: str | None = None,
-    suites: list[str] | None = None,
-    **env: str,
-) -> str:
-    """By default: the whole series, with the regression suite and its own."""
-    tree = tree or git.working_tree()
-    with build.locked(home):
-        build.configure(home, tree, options, cc)
+@contextmanager
+def built(home: str, options: str, cc: str = "", tree: str = "", /, **env: str) -> Iterator[Path]:
+    with build.locked(home) as work:
+        build.configure(home, tree or whole_series(), options, cc)
         build.step(f"Building {home}", home, ["ninja", "all", "testprep"], **env)
-        suites = suites or ["regress", *own_suites(tree)]
-        counts = testing.test_postgres(["setup", *suites], home, **env)
+        yield work
+
+
+def test(home: str, suites: list[str] | None = None, /, **env: str) -> str:
+    """By default, run the regression suite and the series' own."""
+    counts = testing.test_postgres(home, suites or ["regress", *own_suites(whole_series())], **env)
     return f"{counts['passed']} passed, {counts['skipped']} skipped"
+
+
+def take_turn(home: str, name: str, tree: str, suites: list[str]) -> str:
+    """Build and test in a folder that the next tree will use, so save the logs of a failure."""
+    try:
+        with built(home, TEST, "", tree):
+            return test(home, suites)
+    except Failure as error:
+        logs, message = layout.build_dir("logs"), str(error)
+        shutil.rmtree(logs / name, ignore_errors=True)
+        for path in [*logs.glob(f"*-{home}.log"), *build.work_dir(home).glob("obj/testrun")]:
+            saved = path.rename(layout.build_dir("logs", name) / path.name)
+            message = message.replace(str(path), str(saved))
+        raise Failure(message) from error
 
 
 def commit(name: str) -> str:
@@ -55,13 +71,13 @@ def commit(name: str) -> str:
     patches = build.partial_flavors()[name]
     tree, before = git.tree_with(patches), git.tree_with(patches[:-1])
     suites = own_suites(tree, before) or own_suites(tree) or ["regress"]
-    return build_and_test("commits", TEST, tree=tree, suites=suites)
+    return take_turn("commits", name.replace("/", "-"), tree, suites)
 
 
 def topic(name: str) -> str:
     """Each topic alone on the release: the regression suite and its own tests"""
     tree = git.tree_with(sorted(layout.PATCHES.glob(f"{name}/*.patch")))
-    return build_and_test("topics", TEST, tree=tree)
+    return take_turn("topics", name, tree, ["regress", *own_suites(tree)])
 
 
 def autoconf() -> str:
@@ -87,9 +103,9 @@ def autoconf() -> str:
 def headers() -> str:
     """Upstream's headerscheck, as C and as C++, on the headers that the series touches"""
     packages.require(packages.HEADERS)
-    names = [n for n in testing.changed_files(build.build("test").tree) if n.endswith(".h")]
-    src = build.work_dir("test") / "src"
-    with cluster.scratch_dir(layout.build_dir("scratch")) as ours:
+    names = [name for name in testing.changed_files(whole_series()) if name.endswith(".h")]
+    with built("test", TEST) as work, cluster.scratch_dir(layout.build_dir("scratch")) as ours:
+        src = work / "src"
         (ours / "contrib").mkdir()
         shell.output(["cp", "--parents", *names, ours], cwd=src)
         script = src / "src/tools/pginclude/headerscheck"
@@ -104,7 +120,7 @@ def manual() -> str:
     """The SGML manual, validated and built as HTML"""
     packages.require(packages.MANUAL)
     with build.locked("manual") as work:
-        build.configure("manual", git.working_tree(), f"{build.BARE} -Ddocs=enabled")
+        build.configure("manual", whole_series(), f"{build.BARE} -Ddocs=enabled")
         build.step("Building the manual", "manual", ["ninja", "html"])
     return f"{len(list(work.glob('obj/doc/src/sgml/html/*.html')))} pages"
 
@@ -112,61 +128,66 @@ def manual() -> str:
 def clang() -> str:
     """Built with clang"""
     packages.require(packages.CLANG)
-    return build_and_test("clang", TEST, "clang")
+    with built("clang", TEST, "clang"):
+        return test("clang")
 
 
 def sanitizers() -> str:
     """With AddressSanitizer and UndefinedBehaviorSanitizer"""
-    options = f"{TEST} -Db_sanitize=address,undefined -Db_lundef=false"
-    return build_and_test(
-        "sanitizers",
-        options,
+    env = {
         # The server frees its memory by exiting, and measures its depth by stack addresses.
-        ASAN_OPTIONS="abort_on_error=1:detect_leaks=0:detect_stack_use_after_return=0",
-        UBSAN_OPTIONS="abort_on_error=1:halt_on_error=1:print_stacktrace=1",
-    )
+        "ASAN_OPTIONS": "abort_on_error=1:detect_leaks=0:detect_stack_use_after_return=0",
+        "UBSAN_OPTIONS": "abort_on_error=1:halt_on_error=1:print_stacktrace=1",
+    }
+    with built("sanitizers", f"{TEST} -Db_sanitize=address,undefined -Db_lundef=false", **env):
+        return test("sanitizers", **env)
 
 
 def fuzz() -> str:
     """A minute of libFuzzer on page compaction, against the reference, with both sanitizers"""
     packages.require(packages.FUZZ)
-    build.build("test")
     findings = account.give(layout.build_dir("fuzz"))
     corpus, program = account.give(findings / "corpus"), findings / "fuzzer"
-    pages = build.work_dir("test").glob("src/src/backend/storage/page/*page*.c")
-    sources = [shutil.copyfile(layout.FUZZER, findings / "fuzzer.c"), *sorted(pages)]
-    # The server's objects supply elog() and palloc(). Of two definitions, the first one counts.
-    inputs = build.step("Listing objects", "test", ["ninja", "-t", "query", "src/backend/postgres"])
-    server = ["-Wl,-zmuldefs,--start-group", *re.findall(r"(?m)\bsrc/\S+\.[oa]$|/\S+\.so$", inputs)]
-    output = build.step(
-        "Fuzzing page compaction",
-        "test",
-        ["clang", *FUZZER_FLAGS.split(), "-o", program, *sources, *server, "-Wl,--end-group"],
-        [program, *FUZZER_OPTIONS.split(), f"-artifact_prefix={findings}/", corpus],
-    )
-    return f"{int(re.findall(r'Done ([0-9]+) runs', output)[0]):,} pages"
+    with built("test", TEST) as work:
+        pages = work.glob("src/src/backend/storage/page/*page*.c")
+        sources = [shutil.copyfile(layout.FUZZER, findings / "fuzzer.c"), *sorted(pages)]
+        # The server's objects supply elog() and palloc(). Of two definitions, the first counts.
+        inputs = build.step("Listing", "test", ["ninja", "-t", "query", "src/backend/postgres"])
+        objects = re.findall(r"(?m)\bsrc/\S+\.[oa]$|/\S+\.so$", inputs)
+        server = ["-Wl,-zmuldefs,--start-group", *objects, "-Wl,--end-group"]
+        output = build.step(
+            "Fuzzing page compaction",
+            "test",
+            ["clang", *FUZZER_FLAGS.split(), "-o", program, *sources, *server],
+            [program, *FUZZER_OPTIONS.split(), f"-artifact_prefix={findings}/", corpus],
+        )
+    runs, planners = re.findall(r"Done (\d+) runs", output), re.findall("Planners: (.*)", output)
+    return f"{int(runs[0]):,} pages; {planners[0]}"
 
 
 def thirty_two_bit() -> str:
     """Built for i686"""
     packages.require(packages.I386)
-    return build_and_test("32-bit", NO_LIBRARIES, "i686-linux-gnu-gcc")
+    with built("32-bit", NO_LIBRARIES, "i686-linux-gnu-gcc"):
+        return test("32-bit")
 
 
 def segments() -> str:
     """With relation segments of six blocks"""
-    return build_and_test("segments", f"{TEST} -Dsegsize_blocks=6")
+    with built("segments", f"{TEST} -Dsegsize_blocks=6"):
+        return test("segments")
 
 
 def blocks() -> str:
     """With blocks of 32 kB; without the regression suite, whose plans assume 8 kB"""
-    suites = own_suites(git.working_tree())
-    return build_and_test("blocks", f"{TEST} -Dblocksize=32", suites=suites)
+    with built("blocks", f"{TEST} -Dblocksize=32"):
+        return test("blocks", own_suites(whole_series()))
 
 
 def io_uring() -> str:
     """With io_method=io_uring"""
-    return build_and_test("test", TEST, PG_TEST_INITDB_EXTRA_OPTS="-c io_method=io_uring")
+    with built("test", TEST):
+        return test("test", PG_TEST_INITDB_EXTRA_OPTS="-c io_method=io_uring")
 
 
 def configure_for(home: str, system: str, cpu: str, triplet: str, options: str) -> None:
@@ -177,7 +198,7 @@ def configure_for(home: str, system: str, cpu: str, triplet: str, options: str) 
         f"[host_machine]\nsystem = '{system}'\ncpu_family = '{cpu}'\ncpu = '{cpu}'\n"
         "endian = 'little'\n"
     )
-    build.configure(home, git.working_tree(), f"{options} --cross-file={machine}")
+    build.configure(home, whole_series(), f"{options} --cross-file={machine}")
 
 
 def aarch64() -> str:
@@ -219,7 +240,7 @@ def mingw() -> str:
     """The server and the series' modules, compiled and linked for Windows but not run"""
     packages.require(packages.MINGW)
     options = NO_LIBRARIES.replace("-Doptimization=g", "-Doptimization=0 -Db_pch=true")
-    files = "\n".join(testing.changed_files(git.working_tree()))
+    files = "\n".join(testing.changed_files(whole_series()))
     modules = [f"{m[1]}.dll" for m in re.finditer(r"(src/test/modules/(\w+)/\2)\.c\b", files)]
     with build.locked("mingw"):
         configure_for("mingw", "windows", "x86_64", "x86_64-w64-mingw32", options)
@@ -269,18 +290,19 @@ def run(names: list[str]) -> None:
     packages.require(packages.SOURCE | packages.BUILD | packages.TEST)
     series.ensure()
     series.require_exported()
+    whole_series()
     table, failed = Table("Part", "Result", "Time", "Details", box=None), []
     for name, part in parts.items():
         console.print(f"== {name}")
         start = monotonic()
         try:
             details = part()
-        except Failure as error:
+        except (Failure, OSError) as error:
             console.print(str(error))
             details = str(error).partition("\n")[0]
             failed.append(name)
         result = "FAILED" if name in failed else "ok"
         table.add_row(name, result, f"{monotonic() - start:.0f} s", details)
-    console.print(table)
+    console.print(f"\nThe series' tree is {whole_series()[:10]}.", table)
     if failed:
         raise Failure(f"These parts failed, for the reasons above: {' '.join(failed)}")

@@ -80,8 +80,8 @@ def modules(files: list[str]) -> list[str]:
     return sorted({m[1] for name in files if (m := re.match(r"src/test/modules/(\w+)/", name))})
 
 
-def test_postgres(suites: list[str], home: str = "test", **env: str) -> Counter[str]:
-    """Run the named meson suites, or all if none is named."""
+def test_postgres(home: str, ours: list[str], world: bool = False, /, **env: str) -> Counter[str]:
+    """Run meson's suites: those that are named, each of which must pass a test, or all."""
     objects = build.work_dir(home) / "obj"
     shutil.rmtree(objects / "testrun", ignore_errors=True)  # so that every log is this run's
     # Some upstream tests write beside their scripts.
@@ -89,9 +89,9 @@ def test_postgres(suites: list[str], home: str = "test", **env: str) -> Counter[
         account.give(folder)
     jobs = len(os.sched_getaffinity(0)) + 1
     command = ["meson", "test", "--no-rebuild", f"--num-processes={jobs}"]
-    command += [f"--suite={suite}" for suite in suites]
+    command += [] if world else [f"--suite={suite}" for suite in ["setup", *ours]]
     try:
-        output = build.step(f"Testing {' '.join(suites[1:]) or 'PostgreSQL'}", home, command, **env)
+        output = build.step("Testing PostgreSQL", home, command, **env)
     except Failure as error:
         failed = sorted(str(mark.parent) for mark in objects.glob("testrun/*/*/test.fail"))
         raise Failure("\n".join([str(error), "Files of the failed tests:", *failed])) from error
@@ -100,11 +100,14 @@ def test_postgres(suites: list[str], home: str = "test", **env: str) -> Counter[
 
     # Meson counts a TAP test as passed even if it skipped a part, such as a vector path.
     for log in sorted(objects.glob("testrun/*/*/log/regress_log_*")):
-        if log.parents[2].name in suites:
-            for reason in sorted(set(re.findall(r"# skip (.*)", log.read_text(errors="replace")))):
-                console.print(f"Skipped in {log.parents[2].name}: {reason}")
-    counts = dict(re.findall(r"^(Ok|Skipped): +(\d+)", output, re.MULTILINE))
-    return Counter(passed=int(counts["Ok"]), skipped=int(counts.get("Skipped", 0)))
+        if log.parents[2].name in ours:
+            text = log.read_text(errors="replace")
+            for reason in sorted(set(re.findall(r"# (?:skip|SKIP) (.*)", text))):
+                console.print(f"Skipped in {log.parents[2].name}/{log.parents[1].name}: {reason}")
+    results = re.findall(r"(\S+)/\S+ +(OK|SKIP) ", output)
+    if idle := [suite for suite in ours if (suite, "OK") not in results]:
+        raise Failure(f"No test of {idle[0]} ran.")
+    return Counter("passed" if result == "OK" else "skipped" for _, result in results)
 
 
 def run(world: bool) -> None:
@@ -118,6 +121,7 @@ def run(world: bool) -> None:
     changed = changed_files(tree)
     lint_patches(tree, changed)
 
-    suites = [] if world else ["setup", "regress", "isolation", *modules(changed)]
-    counts = test_tooling(installs, world) + test_postgres(suites)
+    counts = test_tooling(installs, world)
+    with build.locked("test"):
+        counts += test_postgres("test", ["regress", "isolation", *modules(changed)], world)
     console.print(f"{counts['passed']} passed, 0 failed, {counts['skipped']} skipped")
