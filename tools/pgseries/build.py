@@ -101,23 +101,24 @@ def locked(home: str) -> Iterator[Path]:
         yield work_dir(home)
 
 
-def configure(home: str, tree: str, options: str, cc: str = "") -> str:
-    """Check a tree out in build/work/HOME, set meson up for it, and name the compiler."""
+def compiler(cc: str = "") -> str:
+    command = [*(cc or account.environment().get("CC", "cc")).split(), "--version"]
+    return shell.output(command, unprivileged=True).splitlines()[0]
+
+
+def configure(home: str, tree: str, options: str, cc: str = "") -> None:
+    """Check a tree out in build/work/HOME, and set meson up for it."""
     work, prefix = work_dir(home), account.give(layout.build_root() / home)
     objects, stamp = work / "obj", work / "configured"
     git.check_out(tree, work / "src", work / "index")
     setup = ["meson", "setup", ".", "../src", f"--prefix={prefix}", *shlex.split(options)]
-    version = [*(cc or account.environment().get("CC", "cc")).split(), "--version"]
-    compiler = shell.output(version, unprivileged=True).splitlines()[0]
-
-    wanted = repr((setup, compiler))
+    wanted = repr((setup, compiler(cc)))
     if not (objects.exists() and stamp.exists() and stamp.read_text() == wanted):
         stamp.unlink(missing_ok=True)
         shutil.rmtree(objects, ignore_errors=True)
         account.give(objects)
         step(f"Configuring {home}", home, setup, **({"CC": f"ccache {cc}"} if cc else {}))
         stamp.write_text(wanted)
-    return compiler
 
 
 def build(flavor: str) -> Install:
@@ -125,14 +126,18 @@ def build(flavor: str) -> Install:
     series.ensure()
     # Partial flavors take turns in one folder, so each compiles only what its patch touches.
     home = flavor if flavor in FLAVORS else "partial"
-    prefix, options = layout.build_root() / home, FLAVORS.get(flavor, OPTIMIZED)
+    prefix = layout.build_root() / flavor.replace("/", "-")
+    options, stamp = FLAVORS.get(flavor, OPTIMIZED), prefix / "built"
     with locked(home):
         tree = source_tree(flavor)
-        compiler = configure(home, marked(tree) if flavor == "patched" else tree, options)
+        install = Install(prefix / "bin", tree, compiler(), " ".join(shlex.split(options)))
+        if stamp.exists() and stamp.read_text() == repr(install):
+            return install
+        configure(home, marked(tree) if flavor == "patched" else tree, options)
         targets = ["all", "testprep"] if flavor == "test" else ["all"]
         step(f"Building {flavor}", home, ["ninja", *targets], INSTALL)
         if home != flavor:
-            own = layout.build_root() / flavor.replace("/", "-")
-            shutil.rmtree(own, ignore_errors=True)
-            prefix = shutil.copytree(prefix, own, symlinks=True)
-    return Install(prefix / "bin", tree, compiler, " ".join(shlex.split(options)))
+            shutil.rmtree(prefix, ignore_errors=True)
+            shutil.copytree(layout.build_root() / home, prefix, symlinks=True)
+            stamp.write_text(repr(install))
+    return install
