@@ -12,6 +12,7 @@ from pgseries import account, build, cluster, git, layout, packages, series, she
 from pgseries.ui import Failure, console
 
 PYTHON = [sys.executable, "-m"]
+JOBS = len(os.sched_getaffinity(0)) + 1  # tests spend part of their time waiting
 
 
 def lint_tooling() -> None:
@@ -58,7 +59,8 @@ def lint_patches(tree: str, changed: list[str]) -> None:
 
 def test_tooling(installs: dict[str, build.Install], world: bool) -> Counter[str]:
     env = {f"PGSERIES_{name.upper()}_BIN": str(i.bin) for name, i in installs.items()}
-    command = [*PYTHON, "pytest", "-q", *([] if world else ["-m", "not world"])]
+    command = [*PYTHON, "pytest", "-q", f"-n{JOBS}", "--dist=worksteal", "--durations=10"]
+    command += [] if world else ["-m", "not world"]
     output = shell.logged(
         "Testing the tooling",
         "pytest",
@@ -87,8 +89,7 @@ def test_postgres(home: str, ours: list[str], world: bool = False, /, **env: str
     # Some upstream tests write beside their scripts.
     for folder in (build.work_dir(home) / "src").rglob("t/"):
         account.give(folder)
-    jobs = len(os.sched_getaffinity(0)) + 1
-    command = ["meson", "test", "--no-rebuild", f"--num-processes={jobs}"]
+    command = ["meson", "test", "--no-rebuild", f"--num-processes={JOBS}"]
     command += [] if world else [f"--suite={suite}" for suite in ["setup", *ours]]
     try:
         output = build.step("Testing PostgreSQL", home, command, **env)
