@@ -20,9 +20,10 @@ IDENTITY = {
 }
 PREBUILT = """
 import pathlib, signal
-from pgseries import build, cli
+from pgseries.build import flavors
+from pgseries import cli
 signal.signal(signal.SIGINT, signal.default_int_handler)
-build.build = lambda flavor: build.Install(pathlib.Path({!r}))
+flavors.build = lambda flavor: flavors.Install(pathlib.Path({!r}))
 cli.main()
 """
 

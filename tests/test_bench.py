@@ -7,10 +7,10 @@ from pathlib import Path
 import pytest
 
 from conftest import TOOLS
-from pgseries import layout
 from pgseries.bench import report, runner, workload
-from pgseries.build import Install
-from pgseries.ui import Failure
+from pgseries.build.flavors import Install
+from pgseries.system import paths
+from pgseries.system.ui import Failure
 
 VALID = 'description = "d"\nkind = "recovery"\nsetup = []\ncheck = "SELECT 1"\n'
 QUERY = 'description = "d"\nkind = "query"\nsetup = []\n'
@@ -201,7 +201,7 @@ def test_workload_saved_on_windows(tmp_path):
     assert workload.read(tmp_path / "w.toml").description == "d"
 
 
-@pytest.mark.parametrize("saved", sorted(layout.ROOT.glob("docs/results/*/results.json")))
+@pytest.mark.parametrize("saved", sorted(paths.ROOT.glob("docs/results/*/results.json")))
 def test_published_results_give_the_published_report(saved, tmp_path):
     with report.loaded(saved) as results:
         page = report.write(results, tmp_path)

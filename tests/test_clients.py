@@ -1,4 +1,4 @@
-from pgseries.bench.clients import read_log, summarize
+from pgseries.bench.kinds.clients import read_log, summarize
 
 
 def test_pgbench_log_is_summarized(tmp_path):

@@ -3,8 +3,9 @@ from pathlib import Path
 
 import pytest
 
-from pgseries import crash, volume
-from pgseries.ui import Failure
+from pgseries.system import volume
+from pgseries.system.ui import Failure
+from pgseries.verify import crash
 
 
 def test_kills_lose_nothing(patched_bin, open_dir):

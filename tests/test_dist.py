@@ -3,7 +3,9 @@ import tarfile
 
 import pytest
 
-from pgseries import cluster, dist, packages, shell
+from pgseries.build import dist
+from pgseries.server import cluster
+from pgseries.system import packages, shell
 
 
 def test_source_tarball_repeats(series):

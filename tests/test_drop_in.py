@@ -9,7 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from pgseries import cluster, shell
+from pgseries.server import cluster
+from pgseries.system import shell
 
 pytestmark = pytest.mark.world
 

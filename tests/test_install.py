@@ -8,7 +8,8 @@ import sys
 import pytest
 
 from conftest import TOOLS
-from pgseries import series, shell
+from pgseries.series import patchset
+from pgseries.system import shell
 
 # It makes a .venv slowly, and stands in for that one's Python too.
 SLOW_PYTHON = """#!/bin/sh
@@ -35,7 +36,7 @@ def test_installed_tool(open_dir, patched_bin):
     site, folder = open_dir / "site", open_dir / "empty"
     pip = [sys.executable, "-m", "pip", "install", "--no-deps", "--no-compile"]
     shell.output([*pip, "--target", site, TOOLS.parent])
-    assert series.read_patches(site / "pgseries/data/patches") == series.read_patches()
+    assert patchset.read_patches(site / "pgseries/data/patches") == patchset.read_patches()
 
     def run(*args):
         env = os.environ | {"PYTHONPATH": str(site)}

@@ -2,8 +2,8 @@ import pytest
 
 from pgseries.bench import report, runner
 from pgseries.bench.workload import Workload
-from pgseries.build import Install
-from pgseries.ui import Failure
+from pgseries.build.flavors import Install
+from pgseries.system.ui import Failure
 
 WORK_MEM = {"work_mem": ["64MB", "64kB"]}
 

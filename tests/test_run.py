@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from pgseries import settings
-from pgseries.ui import Failure
+from pgseries.server import settings
+from pgseries.system.ui import Failure
 
 
 def test_psql_gets_a_scratch_server(project, patched_bin):

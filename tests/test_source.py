@@ -4,8 +4,8 @@ import sys
 
 import pytest
 
-from pgseries import account, packages, shell
-from pgseries.ui import DISK_FULL, Failure
+from pgseries.system import account, packages, shell
+from pgseries.system.ui import DISK_FULL, Failure
 
 
 def test_download_is_cached(project, site):

@@ -5,9 +5,10 @@ from pathlib import Path
 
 import pytest
 
-from pgseries import build, layout
 from pgseries.bench import report, runner, workload
-from pgseries.bench.recovery import Recovery
+from pgseries.bench.kinds.recovery import Recovery
+from pgseries.build import flavors
+from pgseries.system import paths
 
 
 @pytest.fixture
@@ -21,7 +22,7 @@ def bench(monkeypatch, open_dir):
         monkeypatch.setattr(Recovery, "prepare", lambda trial, _: prepared.append(trial.folder))
         monkeypatch.setattr(Recovery, "run", fake_run)
         chosen = replace(workload.select([name])[0], **changes)
-        installs = dict.fromkeys(chosen.flavors, build.Install(Path()))
+        installs = dict.fromkeys(chosen.flavors, flavors.Install(Path()))
         options = runner.Options(0.5, 1 if max_pairs else 6, max_pairs, open_dir, open_dir)
         return report.write(runner.run([chosen], installs, options), open_dir).read_text()
 
@@ -71,5 +72,5 @@ def test_partial_flavor_has_its_topic_up_to_its_patch(monkeypatch, tmp_path):
     for name in names:
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).touch()
-    monkeypatch.setattr(layout, "PATCHES", tmp_path)
-    assert build.partial_flavors()["b/0002"] == [tmp_path / name for name in names[1:3]]
+    monkeypatch.setattr(paths, "PATCHES", tmp_path)
+    assert flavors.partial_flavors()["b/0002"] == [tmp_path / name for name in names[1:3]]

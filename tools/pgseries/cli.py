@@ -10,31 +10,15 @@ from pathlib import Path
 
 import click
 
-from pgseries import (
-    build,
-    check,
-    crash,
-    dist,
-    layout,
-    mail,
-    rebase,
-    series,
-    session,
-    settings,
-    testing,
-    volume,
-)
-from pgseries.arguments import (
-    DIR_OPTION,
-    EXISTING_FOLDER,
-    FILE,
-    FOLDER,
-    SETTINGS_OPTION,
-    split,
-    usable,
-)
 from pgseries.bench import commands
-from pgseries.ui import DISK_FULL, Failure, console
+from pgseries.build import dist, flavors
+from pgseries.series import mail, patchset, rebase
+from pgseries.server import psql, settings
+from pgseries.server.options import DIR_OPTION, SETTINGS_OPTION, usable
+from pgseries.system import paths, volume
+from pgseries.system.option_types import EXISTING_FOLDER, FILE, FOLDER, split
+from pgseries.system.ui import DISK_FULL, Failure, console
+from pgseries.verify import check, crash, testing
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
 
@@ -43,7 +27,7 @@ STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
 @click.pass_context
 def cli(context: click.Context) -> None:
     """Build, test and measure a patch series for PostgreSQL."""
-    if layout.IS_INSTALLED and context.invoked_subcommand in ("check", "export", "rebase", "test"):
+    if paths.IS_INSTALLED and context.invoked_subcommand in ("check", "export", "rebase", "test"):
         raise Failure(f"{context.invoked_subcommand} needs a checkout: run ./pgseries in one.")
 
 
@@ -52,13 +36,13 @@ def cli(context: click.Context) -> None:
 @click.option("--force", is_flag=True, help="Move unexported commits to a branch of their own.")
 def apply_command(tarball: Path | None, force: bool) -> None:
     """Make the branch in postgres/ from patches/."""
-    series.apply(tarball, force)
+    patchset.apply(tarball, force)
 
 
 @cli.command("export")
 def export_command() -> None:
     """Write the branch in postgres/ to patches/."""
-    series.export()
+    patchset.export()
 
 
 @cli.command("mail")
@@ -94,15 +78,15 @@ def rebase_command(
 
 
 @cli.command("build")
-@click.argument("flavors", nargs=-1, type=click.Choice(list(build.FLAVORS)))
-def build_command(flavors: tuple[str, ...]) -> None:
+@click.argument("names", nargs=-1, metavar="[FLAVOR]...", type=click.Choice(list(flavors.FLAVORS)))
+def build_command(names: tuple[str, ...]) -> None:
     """Install flavors to build/FLAVOR/bin (default: patched)."""
-    for flavor in flavors or ("patched",):
-        console.print(f"{flavor} is installed in {build.build(flavor).bin}")
+    for flavor in names or ("patched",):
+        console.print(f"{flavor} is installed in {flavors.build(flavor).bin}")
 
 
 @cli.command("run")
-@click.option("--flavor", default="patched", type=click.Choice(list(build.FLAVORS)))
+@click.option("--flavor", default="patched", type=click.Choice(list(flavors.FLAVORS)))
 @SETTINGS_OPTION
 @DIR_OPTION
 @click.argument("psql_args", nargs=-1, metavar="[-- PSQL_OPTION...]")
@@ -111,10 +95,10 @@ def run_command(
 ) -> int:
     """Open psql on a scratch server, which is deleted when psql ends."""
     values, directory = settings.read(conf), usable(directory)
-    bin_dir = build.build(flavor).bin
+    bin_dir = flavors.build(flavor).bin
     if conf:
         settings.try_out(conf, values, bin_dir, directory)
-    return session.run(bin_dir, directory, values, psql_args)
+    return psql.run(bin_dir, directory, values, psql_args)
 
 
 @cli.command("dist")
@@ -150,7 +134,7 @@ cli.add_command(commands.report_command)
 @cli.command("crash")
 @click.option("--rounds", default=20, type=click.IntRange(1), help="How often to kill the server.")
 @click.option("--seed", type=int, help="Repeat a run's choices.  [default: random]")
-@click.option("--flavor", default="patched", type=click.Choice(list(build.FLAVORS)))
+@click.option("--flavor", default="patched", type=click.Choice(list(flavors.FLAVORS)))
 @DIR_OPTION
 @click.option("--power-cut", is_flag=True, help="Lose unsynced data too, on a loop volume (root).")
 def crash_command(
@@ -160,7 +144,7 @@ def crash_command(
     directory = usable(directory)
     if power_cut:
         volume.require("--power-cut", directory, throttled=False)
-    bin_dir = build.build(flavor).bin
+    bin_dir = flavors.build(flavor).bin
     seed = random.getrandbits(32) if seed is None else seed
     with volume.scratch(directory, throttled=False) if power_cut else nullcontext() as disk:
         where, cut = (disk.path, disk.cut_power) if disk else (directory, None)

@@ -11,25 +11,20 @@ from pathlib import Path
 import click
 from click.core import ParameterSource
 
-from pgseries import build, cluster, folders, layout, packages, settings, volume
-from pgseries.arguments import (
-    DIR_OPTION,
-    EXISTING_FOLDER,
-    FILE,
-    FOLDER,
-    SETTINGS_OPTION,
-    split,
-    usable,
-)
 from pgseries.bench import own, report, runner, workload
 from pgseries.bench.trial import VARIANTS
-from pgseries.ui import Failure, console
+from pgseries.build import flavors
+from pgseries.server import cluster, settings
+from pgseries.server.options import DIR_OPTION, SETTINGS_OPTION, usable
+from pgseries.system import packages, paths, volume, write_guard
+from pgseries.system.option_types import EXISTING_FOLDER, FILE, FOLDER, split
+from pgseries.system.ui import Failure, console
 
-SIDES = [*build.FLAVORS, *VARIANTS]
+SIDES = [*flavors.FLAVORS, *VARIANTS]
 
 
 def select_sides(patterns: list[str]) -> list[str]:
-    partial = list(build.partial_flavors())
+    partial = list(flavors.partial_flavors())
     names = [name for each in patterns for name in fnmatch.filter(partial, each) or [each]]
     if unknown := [name for name in names if name not in (*SIDES, *partial)]:
         raise Failure(
@@ -67,7 +62,7 @@ def parse_scale(text: str) -> float | None:
     help="Workloads, patterns such as 'ckpt-*', or 'all'.",
 )  # fmt: skip
 @click.option(
-    "-f", "--flavor", "flavors", multiple=True, metavar="NAME,...",
+    "-f", "--flavor", "side_names", multiple=True, metavar="NAME,...",
     help=f"Sides to compare: {', '.join(SIDES)}; or a topic up to one patch, as in "
     "recovery/0002 and 'recovery/*'.  [default: each workload's own]",
 )  # fmt: skip
@@ -100,7 +95,7 @@ def parse_scale(text: str) -> float | None:
 @click.option("--list", "only_list", is_flag=True, help="List the workloads, and run nothing.")
 def bench_command(
     names: tuple[str, ...],
-    flavors: tuple[str, ...],
+    side_names: tuple[str, ...],
     stock: Path | None,
     patched: Path | None,
     script: Path | None,
@@ -141,7 +136,7 @@ def bench_command(
         workloads = workload.select(split(names))
     factor, values = parse_scale(scale), settings.read(conf)
     named = {side: own.install(at) for side, at in (("stock", stock), ("patched", patched)) if at}
-    chosen = split(flavors) or (["stock", "patched"] if named else [])
+    chosen = split(side_names) or (["stock", "patched"] if named else [])
     workloads = [
         replace(each, flavors=select_sides(chosen or each.flavors), settings=each.settings | values)
         for each in workloads
@@ -150,8 +145,8 @@ def bench_command(
         if others := [each.name for each in workloads if each.kind != "recovery"]:
             raise Failure(f"--interleave is for recovery workloads, and {others[0]} is none.")
         workloads = [replace(each, kind="interleaved") for each in workloads]
-    output = output or layout.build_root() / "results" / f"{datetime.now():%Y%m%d-%H%M%S}"
-    folders.require_new(output)
+    output = output or paths.build_root() / "results" / f"{datetime.now():%Y%m%d-%H%M%S}"
+    write_guard.require_new(output)
     directory = usable(directory)
     workloads = runnable(workloads, None if throttle else directory)
     if perf:
@@ -160,7 +155,7 @@ def bench_command(
         volume.require("--throttle", directory, throttled=True)
 
     sides = dict.fromkeys(name for each in workloads for name in each.flavors)
-    build_once = cache(lambda flavor: named.get(flavor) or build.build(flavor))
+    build_once = cache(lambda flavor: named.get(flavor) or flavors.build(flavor))
     installs = {side: build_once("stock" if side in VARIANTS else side) for side in sides}
     if measure == "recovery" and len({cluster.major_version(i.bin) for i in installs.values()}) > 1:
         raise Failure("--measure recovery needs one major version, so that all replay one WAL.")

@@ -4,10 +4,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from pgseries import account, cluster, shell, text
 from pgseries.bench.workload import Workload
-from pgseries.build import Install
-from pgseries.ui import Failure
+from pgseries.build.flavors import Install
+from pgseries.server import cluster
+from pgseries.system import account, shell, user_files
+from pgseries.system.ui import Failure
 
 # Every row of every table that survives a crash.
 DIGEST = """
@@ -40,7 +41,7 @@ def workload(
             {setup: folder / "pgseries-setup.sql"} if setup else {}
         )
         for original, copy in copies.items():
-            copy.write_text(text.read(original), "utf-8")
+            copy.write_text(user_files.read(original), "utf-8")
         load = "pgbench --initialize --quiet --scale={branches}"
         work = f"pgbench -n -c {clients} -T {seconds} -f {copies[script]}"
         try:

@@ -13,7 +13,7 @@ from rich.table import Table
 from pgseries.bench import stats
 from pgseries.bench.runner import FORMAT, KINDS, Results, by_series, costs, growth, speedups
 from pgseries.bench.trial import Sample
-from pgseries.ui import Failure, console
+from pgseries.system.ui import Failure, console
 
 LEGEND = (
     "Figures are medians. Speedup compares a side with stock in the first figure, as the "

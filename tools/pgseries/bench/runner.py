@@ -12,12 +12,14 @@ from itertools import chain, groupby, product
 from pathlib import Path
 from typing import Any
 
-from pgseries import account, cluster, shell
-from pgseries.bench import checkpoint, clients, query, recovery, standby, stats
+from pgseries.bench import stats
+from pgseries.bench.kinds import checkpoint, clients, query, recovery, standby
 from pgseries.bench.trial import Sample, Trial
 from pgseries.bench.workload import Workload
-from pgseries.build import Install
-from pgseries.ui import Failure, step
+from pgseries.build.flavors import Install
+from pgseries.server import cluster
+from pgseries.system import account, shell
+from pgseries.system.ui import Failure, step
 
 FORMAT = 1
 Results = dict[str, Any]

@@ -12,9 +12,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
 
-from pgseries import cluster, layout, shell
 from pgseries.bench.workload import Workload
-from pgseries.ui import Failure
+from pgseries.server import cluster
+from pgseries.system import paths, shell
+from pgseries.system.ui import Failure
 
 Sample = dict[str, Any]
 
@@ -125,7 +126,7 @@ class Trial(ABC):
 
     @property
     def log(self) -> Path:
-        return layout.build_dir("logs") / f"server-{os.getpid()}.log"
+        return paths.build_dir("logs") / f"server-{os.getpid()}.log"
 
     def execute(self, server: cluster.Server, lines: list[str], *more: str) -> None:
         for line, command in zip(lines, self.workload.commands(lines, self.scale), strict=True):

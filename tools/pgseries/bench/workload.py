@@ -8,8 +8,9 @@ from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any, get_origin
 
-from pgseries import cluster, layout
-from pgseries.ui import Failure
+from pgseries.server import cluster
+from pgseries.system import paths
+from pgseries.system.ui import Failure
 
 KINDS = ("recovery", "standby", "statement", "query", "checkpoint", "latency", "throughput")
 KIND_OF_KEY = {
@@ -166,7 +167,7 @@ def read(path: Path) -> Workload:
 
 
 def select(names: list[str]) -> list[Workload]:
-    known = {path.stem: path for path in sorted(layout.WORKLOADS.glob("*.toml"))}
+    known = {path.stem: path for path in sorted(paths.WORKLOADS.glob("*.toml"))}
     patterns = ["*" if name == "all" else name for name in names]
     names = [name for pattern in patterns for name in fnmatch.filter(known, pattern) or [pattern]]
     if unknown := [name for name in names if name not in known]:

@@ -7,10 +7,10 @@ from pathlib import Path
 from statistics import mean, median, pstdev
 from typing import ClassVar
 
-from pgseries import cluster
-from pgseries.bench.checkpoint import checkpointer_pid
+from pgseries.bench.kinds.checkpoint import checkpointer_pid
 from pgseries.bench.trial import Sample, Trial, drop_from_cache, perf_record, prewarm
-from pgseries.ui import Failure
+from pgseries.server import cluster
+from pgseries.system.ui import Failure
 
 LATE_MS = 100
 PERCENTILES = (0, 25, 50, 75, 90, 95, 97, 98, 99, 99.3, 99.5, 99.7, 99.9, 99.95, 99.99)

@@ -14,8 +14,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pgseries import account, folders, shell
-from pgseries.ui import Failure
+from pgseries.system import account, shell, write_guard
+from pgseries.system.ui import Failure
 
 PSQL = ["psql", "--no-psqlrc", "--quiet", "--no-align", "--tuples-only", "-v", "ON_ERROR_STOP=1"]
 READY = "database system is ready to accept connections"
@@ -24,7 +24,7 @@ READY = "database system is ready to accept connections"
 @contextmanager
 def scratch_dir(parent: Path) -> Iterator[Path]:
     """A new folder for clusters; nothing else in `parent` is touched."""
-    folders.require_no_cluster(parent)
+    write_guard.require_no_cluster(parent)
     parent.mkdir(parents=True, exist_ok=True)
     if not account.can_enter(parent):
         raise Failure(

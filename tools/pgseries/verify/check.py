@@ -14,11 +14,15 @@ from time import monotonic
 
 from rich.table import Table
 
-from pgseries import account, build, cluster, dist, git, layout, packages, series, shell, testing
-from pgseries.ui import Failure, console
+from pgseries.build import dist, flavors
+from pgseries.series import git, patchset
+from pgseries.server import cluster
+from pgseries.system import account, packages, paths, shell
+from pgseries.system.ui import Failure, console
+from pgseries.verify import testing
 
-TEST = build.FLAVORS["test"]
-NO_LIBRARIES = f"{build.BARE} {build.TESTED}"  # for targets of which only the C library is here
+TEST = flavors.FLAVORS["test"]
+NO_LIBRARIES = f"{flavors.BARE} {flavors.TESTED}"  # for targets of which only the C library is here
 JOBS = f"-j{len(os.sched_getaffinity(0))}"
 FUZZER_FLAGS = (
     "-O1 -g -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all -fwrapv "
@@ -40,9 +44,9 @@ def own_suites(tree: str, base: str = git.UPSTREAM) -> list[str]:
 
 @contextmanager
 def built(home: str, options: str, cc: str = "", tree: str = "", /, **env: str) -> Iterator[Path]:
-    with build.locked(home) as work:
-        build.configure(home, tree or whole_series(), options, cc)
-        build.step(f"Building {home}", home, ["ninja", "all", "testprep"], **env)
+    with flavors.locked(home) as work:
+        flavors.configure(home, tree or whole_series(), options, cc)
+        flavors.step(f"Building {home}", home, ["ninja", "all", "testprep"], **env)
         yield work
 
 
@@ -58,17 +62,17 @@ def take_turn(home: str, name: str, tree: str, suites: list[str]) -> str:
         with built(home, TEST, "", tree):
             return test(home, suites)
     except Failure as error:
-        logs, message = layout.build_dir("logs"), str(error)
+        logs, message = paths.build_dir("logs"), str(error)
         shutil.rmtree(logs / name, ignore_errors=True)
-        for path in [*logs.glob(f"*-{home}.log"), *build.work_dir(home).glob("obj/testrun")]:
-            saved = path.rename(layout.build_dir("logs", name) / path.name)
+        for path in [*logs.glob(f"*-{home}.log"), *flavors.work_dir(home).glob("obj/testrun")]:
+            saved = path.rename(paths.build_dir("logs", name) / path.name)
             message = message.replace(str(path), str(saved))
         raise Failure(message) from error
 
 
 def commit(name: str) -> str:
     """Each patch on top of those before it in its topic: no warning, and its own tests"""
-    patches = build.partial_flavors()[name]
+    patches = flavors.partial_flavors()[name]
     tree, before = git.tree_with(patches), git.tree_with(patches[:-1])
     suites = own_suites(tree, before) or own_suites(tree) or ["regress"]
     return take_turn("commits", name.replace("/", "-"), tree, suites)
@@ -76,14 +80,14 @@ def commit(name: str) -> str:
 
 def topic(name: str) -> str:
     """Each topic alone on the release: the regression suite and its own tests"""
-    tree = git.tree_with(sorted(layout.PATCHES.glob(f"{name}/*.patch")))
+    tree = git.tree_with(sorted(paths.PATCHES.glob(f"{name}/*.patch")))
     return take_turn("topics", name, tree, ["regress", *own_suites(tree)])
 
 
 def autoconf() -> str:
     """The source tarball of `dist`: ./configure, make check, and the series' modules"""
     packages.require(packages.AUTOCONF)
-    with build.locked("autoconf") as work:
+    with flavors.locked("autoconf") as work:
         shutil.rmtree(work / "obj", ignore_errors=True)
         dist.pack_source("postgresql", work / "source.tar.gz")
         options = ["--enable-cassert", "--enable-injection-points", "--enable-tap-tests"]
@@ -92,9 +96,9 @@ def autoconf() -> str:
         checks = [[*make, "-C", f"src/test/modules/{name}", "check"] for name in own_suites("HEAD")]
         account.give(work / "obj")
         unpack = ["tar", "-xf", "../source.tar.gz", "--strip-components=1"]
-        build.step("Building autoconf", "autoconf", unpack, configure, [*make, JOBS])
+        flavors.step("Building autoconf", "autoconf", unpack, configure, [*make, JOBS])
         try:
-            output = build.step("Testing autoconf", "autoconf", [*make, "check"], *checks)
+            output = flavors.step("Testing autoconf", "autoconf", [*make, "check"], *checks)
         finally:
             cluster.stop_servers_under(work / "obj")
     return f"{len(re.findall(r'# All [0-9]+ tests passed|Result: PASS', output))} suites passed"
@@ -104,7 +108,7 @@ def headers() -> str:
     """Upstream's headerscheck, as C and as C++, on the headers that the series touches"""
     packages.require(packages.HEADERS)
     names = [name for name in testing.changed_files(whole_series()) if name.endswith(".h")]
-    with built("test", TEST) as work, cluster.scratch_dir(layout.build_dir("scratch")) as ours:
+    with built("test", TEST) as work, cluster.scratch_dir(paths.build_dir("scratch")) as ours:
         src = work / "src"
         (ours / "contrib").mkdir()
         shell.output(["cp", "--parents", *names, ours], cwd=src)
@@ -112,16 +116,16 @@ def headers() -> str:
         runs: list[shell.Command] = [[script, ours], [script, "--cplusplus", ours]]
         # Without LLVM, meson looks at no C++ compiler, and leaves this macro undefined.
         flags = f"-Werror -I{src}/src/include -DPG_CXX_PRINTF_ATTRIBUTE=gnu_printf"
-        build.step("Checking headers", "test", *runs, EXTRAFLAGS=flags)
+        flavors.step("Checking headers", "test", *runs, EXTRAFLAGS=flags)
     return f"{len(names)} headers"
 
 
 def manual() -> str:
     """The SGML manual, validated and built as HTML"""
     packages.require(packages.MANUAL)
-    with build.locked("manual") as work:
-        build.configure("manual", whole_series(), f"{build.BARE} -Ddocs=enabled")
-        build.step("Building the manual", "manual", ["ninja", "html"])
+    with flavors.locked("manual") as work:
+        flavors.configure("manual", whole_series(), f"{flavors.BARE} -Ddocs=enabled")
+        flavors.step("Building the manual", "manual", ["ninja", "html"])
     return f"{len(list(work.glob('obj/doc/src/sgml/html/*.html')))} pages"
 
 
@@ -146,16 +150,16 @@ def sanitizers() -> str:
 def fuzz() -> str:
     """A minute of libFuzzer on page compaction, against the reference, with both sanitizers"""
     packages.require(packages.FUZZ)
-    findings = account.give(layout.build_dir("fuzz"))
+    findings = account.give(paths.build_dir("fuzz"))
     corpus, program = account.give(findings / "corpus"), findings / "fuzzer"
     with built("test", TEST) as work:
         pages = work.glob("src/src/backend/storage/page/*page*.c")
-        sources = [shutil.copyfile(layout.FUZZER, findings / "fuzzer.c"), *sorted(pages)]
+        sources = [shutil.copyfile(paths.FUZZER, findings / "fuzzer.c"), *sorted(pages)]
         # The server's objects supply elog() and palloc(). Of two definitions, the first counts.
-        inputs = build.step("Listing", "test", ["ninja", "-t", "query", "src/backend/postgres"])
+        inputs = flavors.step("Listing", "test", ["ninja", "-t", "query", "src/backend/postgres"])
         objects = re.findall(r"(?m)\bsrc/\S+\.[oa]$|/\S+\.so$", inputs)
         server = ["-Wl,-zmuldefs,--start-group", *objects, "-Wl,--end-group"]
-        output = build.step(
+        output = flavors.step(
             "Fuzzing page compaction",
             "test",
             ["clang", *FUZZER_FLAGS.split(), "-o", program, *sources, *server],
@@ -191,26 +195,26 @@ def io_uring() -> str:
 
 
 def configure_for(home: str, system: str, cpu: str, triplet: str, options: str) -> None:
-    machine = build.work_dir(home) / "machine.ini"
+    machine = flavors.work_dir(home) / "machine.ini"
     machine.write_text(
         f"[binaries]\nc = ['ccache', '{triplet}-gcc']\nar = '{triplet}-ar'\n"
         f"windres = '{triplet}-windres'\ndlltool = '{triplet}-dlltool'\n"
         f"[host_machine]\nsystem = '{system}'\ncpu_family = '{cpu}'\ncpu = '{cpu}'\n"
         "endian = 'little'\n"
     )
-    build.configure(home, whole_series(), f"{options} --cross-file={machine}")
+    flavors.configure(home, whole_series(), f"{options} --cross-file={machine}")
 
 
 def aarch64() -> str:
     """The compaction tests on aarch64, under qemu-user"""
     packages.require(packages.AARCH64)
-    with build.locked("aarch64") as work:
-        prefix, logs = layout.build_root() / "aarch64", work / "obj" / "testrun"
+    with flavors.locked("aarch64") as work:
+        prefix, logs = paths.build_root() / "aarch64", work / "obj" / "testrun"
         for folder in (prefix, logs):
             shutil.rmtree(folder, ignore_errors=True)
         configure_for("aarch64", "linux", "aarch64", "aarch64-linux-gnu", NO_LIBRARIES)
         everything = ["ninja", "all", "install-test-files"]
-        build.step("Building aarch64", "aarch64", everything, build.INSTALL)
+        flavors.step("Building aarch64", "aarch64", everything, flavors.INSTALL)
         # The programs start each other. Scripts in their place spare the system a binfmt rule.
         pg_regress = next(prefix.rglob("pg_regress"))
         for program in [*prefix.glob("bin/*"), pg_regress]:
@@ -220,7 +224,7 @@ def aarch64() -> str:
             program.chmod(0o755)
         tests = sorted(work.glob("src/src/test/modules/test_pagecompact/t/*.pl"))
         try:
-            output = build.step(
+            output = flavors.step(
                 "Testing aarch64",
                 "aarch64",
                 ["prove", JOBS, "-I../src/src/test/perl", *tests],
@@ -242,9 +246,9 @@ def mingw() -> str:
     options = NO_LIBRARIES.replace("-Doptimization=g", "-Doptimization=0 -Db_pch=true")
     files = "\n".join(testing.changed_files(whole_series()))
     modules = [f"{m[1]}.dll" for m in re.finditer(r"(src/test/modules/(\w+)/\2)\.c\b", files)]
-    with build.locked("mingw"):
+    with flavors.locked("mingw"):
         configure_for("mingw", "windows", "x86_64", "x86_64-w64-mingw32", options)
-        build.step("Building mingw", "mingw", ["ninja", "src/backend/postgres.exe", *modules])
+        flavors.step("Building mingw", "mingw", ["ninja", "src/backend/postgres.exe", *modules])
     return "no warning"
 
 
@@ -272,7 +276,7 @@ def describe() -> None:
 
 def select(names: list[str]) -> dict[str, Callable[[], str]]:
     """A group stands for its members, each of which can also be named."""
-    commits = list(build.partial_flavors())
+    commits = list(flavors.partial_flavors())
     members = {"commits": commits, "topics": sorted({str(Path(n).parent) for n in commits})}
     known = {n: partial(GROUPS[group], n) for group in GROUPS for n in members[group]} | PARTS
     names = [each for name in names or list(known) for each in members.get(name, [name])]
@@ -288,8 +292,8 @@ def run(names: list[str]) -> None:
     """Run every part, also after a failure."""
     parts = select(names)
     packages.require(packages.SOURCE | packages.BUILD | packages.TEST)
-    series.ensure()
-    series.require_exported()
+    patchset.ensure()
+    patchset.require_exported()
     whole_series()
     table, failed = Table("Part", "Result", "Time", "Details", box=None), []
     for name, part in parts.items():

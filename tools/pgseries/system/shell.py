@@ -9,8 +9,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from pgseries import account, layout
-from pgseries.ui import DISK_FULL, Failure, step
+from pgseries.system import account, paths
+from pgseries.system.ui import DISK_FULL, Failure, step
 
 Command = Sequence[str | Path]
 
@@ -77,7 +77,7 @@ def succeeds(command: Command, **options: Any) -> bool:
 
 def logged(title: str, log_name: str, *commands: Command, **options: Any) -> str:
     """Run programs as one step, with progress and a log, and return what they printed."""
-    path = layout.build_dir("logs") / f"{log_name}.log"
+    path = paths.build_dir("logs") / f"{log_name}.log"
     lines = []
     with step(title) as update, path.open("w", buffering=1, errors="replace") as log:
         for command in commands:

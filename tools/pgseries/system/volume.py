@@ -14,8 +14,8 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from pgseries import account, packages, shell
-from pgseries.ui import Failure, step
+from pgseries.system import account, packages, shell
+from pgseries.system.ui import Failure, step
 
 SIZE = 12 * 2**30
 IOPS = 3000

@@ -9,10 +9,11 @@ import re
 from dataclasses import asdict, replace
 from pathlib import Path
 
-from pgseries import layout, series, source
-from pgseries.git import GIT_DIR, UPSTREAM, git, resolve, tree_with
-from pgseries.source import Pin
-from pgseries.ui import Failure, console
+from pgseries.series import patchset, source
+from pgseries.series.git import GIT_DIR, UPSTREAM, git, resolve, tree_with
+from pgseries.series.source import Pin
+from pgseries.system import paths
+from pgseries.system.ui import Failure, console
 
 BRANCH = "rebasing"
 PENDING = GIT_DIR / "pgseries-rebase.json"
@@ -28,11 +29,11 @@ def version_of(tree: str, origin: object) -> str:
 
 
 def import_tarball(tarball: Path) -> Pin:
-    tree = series.tree_of_tarball(tarball)
+    tree = patchset.tree_of_tarball(tarball)
     version = version_of(tree, tarball)
     url = SITE.format(version, ".gz" if tarball.suffix == ".gz" else ".bz2")
     pin = Pin(version, url, source.sha256(tarball), f"postgresql-{version.partition('.')[0]}")
-    series.tag_release(pin, tree)
+    patchset.tag_release(pin, tree)
     return pin
 
 
@@ -43,9 +44,9 @@ def import_branch(clone: Path, branch: str) -> Pin:
     except Failure as error:
         raise Failure(f"Found no branch {branch!r} in a clone at {clone}.\n{error}") from error
     pin = Pin("", str(clone), commit=commit)
-    tree = series.tree_of_commit(pin)
+    tree = patchset.tree_of_commit(pin)
     pin = replace(pin, version=version_of(tree, f"{branch} in {clone}"))
-    series.tag_release(pin, tree)
+    patchset.tag_release(pin, tree)
     return pin
 
 
@@ -73,11 +74,11 @@ def start(origin: Path, branch: str | None) -> None:
     """Rebase onto a tarball, or onto a branch of a clone."""
     if PENDING.exists():
         raise Failure(f"A rebase is under way.\n{WAYS_ON}")
-    series.ensure()
-    series.require_exported()
+    patchset.ensure()
+    patchset.require_exported()
     pin = import_tarball(origin) if branch is None else import_branch(origin, branch)
     git("switch", "--create", BRANCH)
-    PENDING.write_text(json.dumps({"pin": asdict(pin), "patches": series.fingerprint()}))
+    PENDING.write_text(json.dumps({"pin": asdict(pin), "patches": patchset.fingerprint()}))
     run_git("--onto", pin.tag, UPSTREAM)
     finish()
 
@@ -90,7 +91,7 @@ def read_pending() -> tuple[Pin, str]:
 
 
 def leave() -> None:
-    git("switch", series.BRANCH)
+    git("switch", patchset.BRANCH)
     git("update-ref", "-d", f"refs/heads/{BRANCH}")
     PENDING.unlink()
 
@@ -99,7 +100,7 @@ def finish() -> None:
     pin, fingerprint = read_pending()
     if is_stopped():
         run_git("--continue")
-    series.require_clean()
+    patchset.require_clean()
     if resolve("HEAD") != resolve(BRANCH) or not git("tag", "--merged=HEAD", "-l", pin.tag):
         raise Failure(f"postgres/ is not on {pin}. Run ./pgseries rebase --abort.")
     if git("diff", "--name-only", "-G^(<{7}|>{7}) ", pin.tag, "HEAD"):
@@ -107,24 +108,24 @@ def finish() -> None:
             "A commit in postgres/ has conflict markers. Mend it with\n"
             f"git -C postgres rebase -i {pin.tag}\n{WAYS_ON}"
         )
-    old, new = series.read_patches(), series.render("HEAD", pin.tag)
-    if old != new and series.fingerprint() != fingerprint:
+    old, new = patchset.read_patches(), patchset.render("HEAD", pin.tag)
+    if old != new and patchset.fingerprint() != fingerprint:
         raise Failure(
             "patches/ or upstream.toml has changed since the rebase began. Restore it, or run\n"
             "./pgseries rebase --abort, which keeps your commits on a branch of their own."
         )
 
-    series.write_patches(new)
+    patchset.write_patches(new)
     source.write_pin(pin)
-    git("branch", "--force", series.BRANCH, "HEAD")
+    git("branch", "--force", patchset.BRANCH, "HEAD")
     git("update-ref", UPSTREAM, pin.tag)
-    series.write_state(head=resolve("HEAD"), patches=series.fingerprint())
+    patchset.write_state(head=resolve("HEAD"), patches=patchset.fingerprint())
     leave()
 
     if dropped := len(old) - len(new):
         console.print(f"The series had {len(old)} patches; {dropped} were skipped or are upstream.")
     try:
-        tree_with(sorted(layout.BASELINES.glob("*.patch")))
+        tree_with(sorted(paths.BASELINES.glob("*.patch")))
     except Failure:
         console.print("bench/baselines/ no longer applies, so the flavor classic needs mending.")
     console.print(f"The series is on {pin}. Run ./pgseries test --world, then commit.")
@@ -135,8 +136,8 @@ def abort() -> None:
     head = git("rev-parse", "HEAD")
     if is_stopped():
         git("rebase", "--abort")
-    series.require_clean()
-    for commit in {head, resolve(BRANCH) or head} - {resolve(pin.tag), resolve(series.BRANCH)}:
-        series.save(commit)
+    patchset.require_clean()
+    for commit in {head, resolve(BRANCH) or head} - {resolve(pin.tag), resolve(patchset.BRANCH)}:
+        patchset.save(commit)
     leave()
     console.print(f"The series stays on {source.read_pin()}.")

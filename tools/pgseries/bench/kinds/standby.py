@@ -10,10 +10,11 @@ from math import ceil
 from pathlib import Path
 from typing import ClassVar
 
-from pgseries import cluster, shell
-from pgseries.bench.recovery import REDO_STARTS
+from pgseries.bench.kinds.recovery import REDO_STARTS
 from pgseries.bench.trial import Sample, Trial, perf_record, pin, prewarm, private_mb
-from pgseries.ui import Failure
+from pgseries.server import cluster
+from pgseries.system import shell
+from pgseries.system.ui import Failure
 
 POINTS = 50  # of a run's curve that are saved
 

@@ -6,7 +6,6 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import ClassVar
 
-from pgseries import cluster
 from pgseries.bench.trial import (
     Sample,
     Trial,
@@ -18,7 +17,8 @@ from pgseries.bench.trial import (
     private_mb,
     timed,
 )
-from pgseries.ui import Failure
+from pgseries.server import cluster
+from pgseries.system.ui import Failure
 
 REDO_STARTS = r"(?m)^(\S+) \[(\d+)\] LOG:  redo starts at"
 REDO_DONE = r"(?m)^(\S+) .*redo done .* user: (\S+) s, system: (\S+) s"

@@ -6,12 +6,13 @@ import subprocess
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from pgseries import cluster, layout
+from pgseries.server import cluster
+from pgseries.system import paths
 
 
 def run(bin_dir: Path, directory: Path, settings: Mapping[str, str], args: Sequence[str]) -> int:
     """Return psql's exit status. It runs as the user, with their files and their terminal."""
-    log = layout.build_dir("logs") / f"run-{os.getpid()}.log"
+    log = paths.build_dir("logs") / f"run-{os.getpid()}.log"
     with cluster.scratch_dir(directory) as folder:
         cluster.initdb(bin_dir, folder / "data")
         with cluster.start(bin_dir, folder / "data", settings, log) as server:

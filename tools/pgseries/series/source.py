@@ -13,8 +13,8 @@ from http.client import HTTPException
 from pathlib import Path
 from urllib.error import URLError
 
-from pgseries import layout, shell, text
-from pgseries.ui import Failure, step
+from pgseries.system import paths, shell, user_files
+from pgseries.system.ui import Failure, step
 
 KEYRING = Path("/usr/share/keyrings/debian-archive-keyring.gpg")
 
@@ -43,16 +43,16 @@ class Pin:
 
 def read_pin() -> Pin:
     try:
-        return Pin(**tomllib.loads(text.read(layout.PIN)))
+        return Pin(**tomllib.loads(user_files.read(paths.PIN)))
     except (ValueError, TypeError) as error:
-        raise Failure(f"{layout.PIN} is not valid: {error}") from error
+        raise Failure(f"{paths.PIN} is not valid: {error}") from error
 
 
 def write_pin(pin: Pin) -> None:
     lines = [f"{k} = {json.dumps(v, ensure_ascii=False)}\n" for k, v in asdict(pin).items() if v]
-    draft = layout.PIN.with_suffix(".new")
+    draft = paths.PIN.with_suffix(".new")
     draft.write_text("".join(["# What the series applies to.\n", *lines]))
-    draft.replace(layout.PIN)
+    draft.replace(paths.PIN)
 
 
 def sha256(path: Path) -> str:
@@ -133,7 +133,7 @@ def fetch(pin: Pin, named: Path | None = None) -> Path:
             raise Failure(f"{error}\nName a good copy, or leave out --tarball.") from error
         return named
 
-    cached = layout.build_dir("cache") / f"postgresql-{pin.version}.tar.bz2"
+    cached = paths.build_dir("cache") / f"postgresql-{pin.version}.tar.bz2"
     problems = []
     try:
         mirrors = debian_mirrors() if pin.debian_package else []

@@ -8,8 +8,11 @@ import sys
 from collections import Counter
 from pathlib import Path
 
-from pgseries import account, build, cluster, git, layout, packages, series, shell
-from pgseries.ui import Failure, console
+from pgseries.build import flavors
+from pgseries.series import git, patchset
+from pgseries.server import cluster
+from pgseries.system import account, packages, paths, shell
+from pgseries.system.ui import Failure, console
 
 PYTHON = [sys.executable, "-m"]
 JOBS = len(os.sched_getaffinity(0)) + 1  # tests spend part of their time waiting
@@ -23,26 +26,26 @@ def lint_tooling() -> None:
         [*PYTHON, "ruff", "format", "--check"],
         [*PYTHON, "mypy"],
         ["shellcheck", "pgseries", ".ci/run"],
-        cwd=layout.ROOT,
+        cwd=paths.ROOT,
     )
 
 
 def check_round_trip() -> None:
     """The patches must be just what an export writes, and each topic must stand alone."""
-    patches = series.read_patches()
-    again = series.render(series.assemble(git.UPSTREAM, list(patches)))
+    patches = patchset.read_patches()
+    again = patchset.render(patchset.assemble(git.UPSTREAM, list(patches)))
     if differing := [n for n in sorted(patches | again) if patches.get(n) != again.get(n)]:
         raise Failure(
             f"Apply and export would change {', '.join(differing)}. Run ./pgseries export."
         )
     for topic in sorted({Path(name).parent for name in patches}):
-        series.assemble(git.UPSTREAM, [name for name in patches if Path(name).parent == topic])
+        patchset.assemble(git.UPSTREAM, [name for name in patches if Path(name).parent == topic])
     console.print("The round trip changes no byte, and each topic applies alone.")
 
 
 def lint_patches(tree: str, changed: list[str]) -> None:
     git.git("diff", "--check", git.UPSTREAM, tree)
-    work = build.work_dir("test")
+    work = flavors.work_dir("test")
     indent = f"--indent={work}/obj/src/tools/pg_bsd_indent/pg_bsd_indent"
     linters = {
         (".c", ".h"): ["src/tools/pgindent/pgindent", indent, "--check", "--diff"],
@@ -53,11 +56,11 @@ def lint_patches(tree: str, changed: list[str]) -> None:
         for endings, linter in linters.items()
         if (files := [name for name in changed if name.endswith(endings)])
     ]
-    commands.append([*linters[".c", ".h"], str(layout.FUZZER)])
+    commands.append([*linters[".c", ".h"], str(paths.FUZZER)])
     shell.logged("Linting the patches", "lint-patches", *commands, cwd=work / "src")
 
 
-def test_tooling(installs: dict[str, build.Install], world: bool) -> Counter[str]:
+def test_tooling(installs: dict[str, flavors.Install], world: bool) -> Counter[str]:
     env = {f"PGSERIES_{name.upper()}_BIN": str(i.bin) for name, i in installs.items()}
     command = [*PYTHON, "pytest", "-q", f"-n{JOBS}", "--dist=worksteal", "--durations=10"]
     command += [] if world else ["-m", "not world"]
@@ -65,7 +68,7 @@ def test_tooling(installs: dict[str, build.Install], world: bool) -> Counter[str
         "Testing the tooling",
         "pytest",
         command,
-        cwd=layout.ROOT,
+        cwd=paths.ROOT,
         env=os.environ | env,
         stop=signal.SIGINT,  # lets the tests stop their servers
     )
@@ -84,15 +87,15 @@ def modules(files: list[str]) -> list[str]:
 
 def test_postgres(home: str, ours: list[str], world: bool = False, /, **env: str) -> Counter[str]:
     """Run meson's suites: those that are named, each of which must pass a test, or all."""
-    objects = build.work_dir(home) / "obj"
+    objects = flavors.work_dir(home) / "obj"
     shutil.rmtree(objects / "testrun", ignore_errors=True)  # so that every log is this run's
     # Some upstream tests write beside their scripts.
-    for folder in (build.work_dir(home) / "src").rglob("t/"):
+    for folder in (flavors.work_dir(home) / "src").rglob("t/"):
         account.give(folder)
     command = ["meson", "test", "--no-rebuild", f"--num-processes={JOBS}"]
     command += [] if world else [f"--suite={suite}" for suite in ["setup", *ours]]
     try:
-        output = build.step("Testing PostgreSQL", home, command, **env)
+        output = flavors.step("Testing PostgreSQL", home, command, **env)
     except Failure as error:
         failed = sorted(str(mark.parent) for mark in objects.glob("testrun/*/*/test.fail"))
         raise Failure("\n".join([str(error), "Files of the failed tests:", *failed])) from error
@@ -114,15 +117,15 @@ def test_postgres(home: str, ours: list[str], world: bool = False, /, **env: str
 def run(world: bool) -> None:
     packages.require(packages.SOURCE | packages.BUILD | packages.TEST)
     lint_tooling()
-    series.ensure()
+    patchset.ensure()
     check_round_trip()
 
-    installs = {name: build.build(name) for name in (["test", "stock"] if world else ["test"])}
+    installs = {name: flavors.build(name) for name in (["test", "stock"] if world else ["test"])}
     tree = installs["test"].tree
     changed = changed_files(tree)
     lint_patches(tree, changed)
 
     counts = test_tooling(installs, world)
-    with build.locked("test"):
+    with flavors.locked("test"):
         counts += test_postgres("test", ["regress", "isolation", *modules(changed)], world)
     console.print(f"{counts['passed']} passed, 0 failed, {counts['skipped']} skipped")

@@ -12,8 +12,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from pgseries import account, git, layout, packages, series, shell
-from pgseries.ui import Failure
+from pgseries.series import git, patchset
+from pgseries.system import account, packages, paths, shell
+from pgseries.system.ui import Failure
 
 BARE = "--libdir=lib -Ddebug=false -Dc_args=-g1 -Dauto_features=disabled"
 COMMON = (
@@ -44,12 +45,12 @@ class Install:
 
 
 def work_dir(flavor: str) -> Path:
-    return layout.build_dir("work", flavor)
+    return paths.build_dir("work", flavor)
 
 
 def partial_flavors() -> dict[str, list[Path]]:
     """Stock with a topic's patches up to one of them, by names such as recovery/0005."""
-    patches = sorted(layout.PATCHES.glob("*/*.patch"))
+    patches = sorted(paths.PATCHES.glob("*/*.patch"))
     return {
         f"{last.parent.name}/{last.name[:4]}": [
             patch for patch in patches if patch.parent == last.parent and patch <= last
@@ -64,7 +65,7 @@ def source_tree(flavor: str) -> str:
     if flavor == "stock":
         return git.tree_with([])
     if flavor == "classic":
-        return git.tree_with(sorted(layout.BASELINES.glob("*.patch")))
+        return git.tree_with(sorted(paths.BASELINES.glob("*.patch")))
     return git.working_tree()
 
 
@@ -86,7 +87,7 @@ def step(title: str, home: str, *commands: shell.Command, **env: str) -> str:
     """Run commands among the objects of build/work/HOME."""
     work = work_dir(home)
     env |= {
-        "CCACHE_DIR": str(account.give(layout.build_dir("ccache"))),
+        "CCACHE_DIR": str(account.give(paths.build_dir("ccache"))),
         "CCACHE_BASEDIR": str(work),
         "CCACHE_NOHASHDIR": "1",
     }
@@ -108,7 +109,7 @@ def compiler(cc: str = "") -> str:
 
 def configure(home: str, tree: str, options: str, cc: str = "") -> None:
     """Check a tree out in build/work/HOME, and set meson up for it."""
-    work, prefix = work_dir(home), account.give(layout.build_root() / home)
+    work, prefix = work_dir(home), account.give(paths.build_root() / home)
     objects, stamp = work / "obj", work / "configured"
     git.check_out(tree, work / "src", work / "index")
     setup = ["meson", "setup", ".", "../src", f"--prefix={prefix}", *shlex.split(options)]
@@ -123,10 +124,10 @@ def configure(home: str, tree: str, options: str, cc: str = "") -> None:
 
 def build(flavor: str) -> Install:
     packages.require(packages.SOURCE | packages.BUILD | (packages.TEST if flavor == "test" else {}))
-    series.ensure()
+    patchset.ensure()
     # Partial flavors take turns in one folder, so each compiles only what its patch touches.
     home = flavor if flavor in FLAVORS else "partial"
-    prefix = layout.build_root() / flavor.replace("/", "-")
+    prefix = paths.build_root() / flavor.replace("/", "-")
     options, stamp = FLAVORS.get(flavor, OPTIMIZED), prefix / "built"
     with locked(home):
         tree = source_tree(flavor)
@@ -138,6 +139,6 @@ def build(flavor: str) -> Install:
         step(f"Building {flavor}", home, ["ninja", *targets], INSTALL)
         if home != flavor:
             shutil.rmtree(prefix, ignore_errors=True)
-            shutil.copytree(layout.build_root() / home, prefix, symlinks=True)
+            shutil.copytree(paths.build_root() / home, prefix, symlinks=True)
             stamp.write_text(repr(install))
     return install

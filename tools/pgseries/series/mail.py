@@ -5,9 +5,10 @@ import re
 import shutil
 from pathlib import Path
 
-from pgseries import folders, layout, series, source, text
-from pgseries.git import UPSTREAM, git, scratch
-from pgseries.ui import Failure
+from pgseries.series import patchset, source
+from pgseries.series.git import UPSTREAM, git, scratch
+from pgseries.system import paths, user_files, write_guard
+from pgseries.system.ui import Failure
 
 
 def without_links(letter: str, topic: str) -> str:
@@ -21,18 +22,18 @@ def without_links(letter: str, topic: str) -> str:
 
 
 def write(topic: str, version: int, output: Path | None) -> list[Path]:
-    patches = series.read_patches()
+    patches = patchset.read_patches()
     names = [name for name in patches if Path(name).parent.name == topic]
     if not names:
         topics = sorted({Path(name).parent.name for name in patches})
         raise Failure(f"Unknown topic {topic!r}. Choose from: {', '.join(topics)}.")
-    title, _, body = text.read(layout.PATCHES / topic / "README.md").strip().partition("\n")
-    output = output or layout.build_root() / "mail" / f"{topic}-v{version}"
-    folders.require_new(output)
-    series.ensure()
-    series.require_exported()
+    title, _, body = user_files.read(paths.PATCHES / topic / "README.md").strip().partition("\n")
+    output = output or paths.build_root() / "mail" / f"{topic}-v{version}"
+    write_guard.require_new(output)
+    patchset.ensure()
+    patchset.require_exported()
 
-    head = series.assemble(UPSTREAM, names)  # alone, as its readers will apply it
+    head = patchset.assemble(UPSTREAM, names)  # alone, as its readers will apply it
     commits = f"{head}~{len(names)}..{head}"
     parts = [
         f"Subject: [PATCH v{version} 0/{len(names)}] {title.lstrip('# ')}",
@@ -43,7 +44,7 @@ def write(topic: str, version: int, output: Path | None) -> list[Path]:
     ]
     with scratch() as folder:
         numbered = ["--numbered", f"--reroll-count={version}"]
-        git("format-patch", *series.FORMAT.split(), *numbered, "-o", folder, commits)
+        git("format-patch", *patchset.FORMAT.split(), *numbered, "-o", folder, commits)
         # Not .patch, or `git am *.patch` would stop at it.
         (folder / f"v{version}-0000-cover-letter.txt").write_text("\n\n".join(parts) + "\n")
         output.mkdir(parents=True, exist_ok=True)

@@ -5,16 +5,19 @@ import re
 import shutil
 from pathlib import Path
 
-from pgseries import build, cluster, git, layout, packages, series, shell, source
-from pgseries.ui import step
+from pgseries.build import flavors
+from pgseries.series import git, patchset, source
+from pgseries.server import cluster
+from pgseries.system import packages, paths, shell
+from pgseries.system.ui import step
 
 
 def pack_source(name: str, target: Path) -> None:
     """Git takes the order, times and owners from the commit, and the commit is always the same."""
-    letters = layout.PATCHES.glob("*/README.md")
-    extras = [layout.DATA / "README.patch", *letters, *layout.PATCHES.glob("*/*.patch")]
-    files = {str(path.relative_to(layout.DATA)): path.read_bytes() for path in extras}
-    tree = git.tree_plus(build.marked(git.git("rev-parse", "HEAD^{tree}")), files)
+    letters = paths.PATCHES.glob("*/README.md")
+    extras = [paths.DATA / "README.patch", *letters, *paths.PATCHES.glob("*/*.patch")]
+    files = {str(path.relative_to(paths.DATA)): path.read_bytes() for path in extras}
+    tree = git.tree_plus(flavors.marked(git.git("rev-parse", "HEAD^{tree}")), files)
     commit = git.git("commit-tree", "-m", name, tree)
     git.git("-c", "tar.umask=022", "archive", f"--prefix={name}/", "-o", target, commit)
 
@@ -34,30 +37,30 @@ def make_relocatable(prefix: Path) -> None:
 
 def pack_binaries(name: str, target: Path) -> None:
     packages.require(packages.DIST)
-    prefix = build.build("patched").bin.parent
-    with step(f"Packing {target.name}"), cluster.scratch_dir(layout.build_dir("scratch")) as folder:
+    prefix = flavors.build("patched").bin.parent
+    with step(f"Packing {target.name}"), cluster.scratch_dir(paths.build_dir("scratch")) as folder:
         # A new install, as the one in build/ keeps the files of earlier builds.
         install = ["meson", "install", "--no-rebuild", "--quiet", f"--destdir={folder}"]
-        shell.output(install, cwd=build.work_dir("patched") / "obj", unprivileged=True)
+        shell.output(install, cwd=flavors.work_dir("patched") / "obj", unprivileged=True)
         root = (folder / prefix.relative_to("/")).rename(folder / name)
         make_relocatable(root)
-        for notice in (layout.POSTGRES / "COPYRIGHT", layout.DATA / "README.patch"):
+        for notice in (paths.POSTGRES / "COPYRIGHT", paths.DATA / "README.patch"):
             (root / notice.name).write_bytes(notice.read_bytes())
         owners = ["--owner=0", "--group=0", "--numeric-owner"]
         shell.output(["tar", "-czf", target, "--sort=name", *owners, "-C", folder, name])
 
 
 def write(source_only: bool) -> list[Path]:
-    series.ensure()
-    series.require_exported()
+    patchset.ensure()
+    patchset.require_exported()
     name = f"postgresql-{source.read_pin().version}-pgseries"
     packers = {name: pack_source}
     if not source_only:
         packers[f"{name}-linux-{platform.machine()}"] = pack_binaries
-    layout.DIST.mkdir(exist_ok=True)
+    paths.DIST.mkdir(exist_ok=True)
     written = []
     for stem, pack in packers.items():
-        target = layout.DIST / f"{stem}.tar.gz"
+        target = paths.DIST / f"{stem}.tar.gz"
         with git.scratch() as folder:
             pack(stem, folder / target.name)
             shutil.move(folder / target.name, target)

@@ -5,7 +5,6 @@ import re
 from pathlib import Path
 from typing import ClassVar
 
-from pgseries import cluster, shell
 from pgseries.bench.trial import (
     Sample,
     Trial,
@@ -15,6 +14,8 @@ from pgseries.bench.trial import (
     private_mb,
     timed,
 )
+from pgseries.server import cluster
+from pgseries.system import shell
 
 
 def checkpointer_pid(server: cluster.Server) -> int:

@@ -3,8 +3,9 @@
 import re
 from pathlib import Path
 
-from pgseries import cluster, shell, text
-from pgseries.ui import Failure, console
+from pgseries.server import cluster
+from pgseries.system import shell, user_files
+from pgseries.system.ui import Failure, console
 
 LINE = re.compile(r"([A-Za-z_][\w.$]*)(?:\s*=\s*|\s+)('(?:[^'\\]|\\.|'')*'|[^\s'\"#=]+)\s*(?:#.*)?")
 # A production file names that server's files, archive and peers, which a scratch cluster must
@@ -26,7 +27,7 @@ def parse(path: Path, depth: int = 0) -> dict[str, str]:
     if depth > MAX_DEPTH:
         raise Failure(f"{path} includes itself, or its includes are nested too deeply.")
     found: dict[str, str] = {}
-    for number, line in enumerate(map(str.strip, text.read(path).split("\n")), 1):
+    for number, line in enumerate(map(str.strip, user_files.read(path).split("\n")), 1):
         if not line or line.startswith("#"):
             continue
         if not (match := LINE.fullmatch(line)):

@@ -9,10 +9,11 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 
-from pgseries import cluster, layout, shell
-from pgseries.ui import Failure, console, step
+from pgseries.server import cluster
+from pgseries.system import paths, shell
+from pgseries.system.ui import Failure, console, step
 
-SCRIPTS = layout.ROOT / "bench" / "crash"
+SCRIPTS = paths.ROOT / "bench" / "crash"
 CLIENTS = 4
 
 Commits = Counter[tuple[int, int]]  # how many were acknowledged, by round and client
@@ -95,7 +96,7 @@ def run(
 ) -> Counter[str]:
     """Return how much was put to the test; any loss is a Failure."""
     rng = random.Random(seed)
-    log = layout.build_dir("logs") / f"crash-{seed}-{os.getpid()}.log"
+    log = paths.build_dir("logs") / f"crash-{seed}-{os.getpid()}.log"
     acknowledged: Commits = Counter()
     tally: Counter[str] = Counter()
     after_crash = cut_power or (lambda: None)

@@ -10,9 +10,10 @@ import json
 import re
 from pathlib import Path
 
-from pgseries import layout, packages, shell, source
-from pgseries.git import GIT_DIR, UPSTREAM, git, resolve, scratch
-from pgseries.ui import Failure, console, step
+from pgseries.series import source
+from pgseries.series.git import GIT_DIR, UPSTREAM, git, resolve, scratch
+from pgseries.system import packages, paths, shell
+from pgseries.system.ui import Failure, console, step
 
 BRANCH = "series"
 STATE = GIT_DIR / "pgseries.json"
@@ -23,7 +24,7 @@ FORMAT = (
 Patches = dict[str, bytes]  # by path under patches/, in the order of application
 
 
-def read_patches(folder: Path = layout.PATCHES) -> Patches:
+def read_patches(folder: Path = paths.PATCHES) -> Patches:
     return {str(p.relative_to(folder)): p.read_bytes() for p in sorted(folder.glob("*/*.patch"))}
 
 
@@ -90,7 +91,7 @@ def assemble(base: str, names: list[str]) -> str:
                 topic = Path(name).parent.name
                 git("commit", "--allow-empty", "-m", f"topic: {topic}", cwd=folder)
             try:
-                git("am", "--committer-date-is-author-date", layout.PATCHES / name, cwd=folder)
+                git("am", "--committer-date-is-author-date", paths.PATCHES / name, cwd=folder)
             except Failure as error:
                 causes = re.findall(r"^ *((?:error|fatal|Patch \w+).*)", str(error), re.MULTILINE)
                 if not causes:
@@ -159,8 +160,8 @@ def save(commit: str) -> None:
 def create_repository(tarball: Path | None) -> None:
     """Start postgres/ at the release. HEAD is set last, so that a failed start is repeated."""
     if not GIT_DIR.exists():
-        layout.POSTGRES.mkdir(exist_ok=True)
-        if any(layout.POSTGRES.iterdir()):
+        paths.POSTGRES.mkdir(exist_ok=True)
+        if any(paths.POSTGRES.iterdir()):
             raise Failure("postgres/ holds files but is no git repository. Move it away.")
     elif resolve("HEAD"):
         return
@@ -172,7 +173,7 @@ def create_repository(tarball: Path | None) -> None:
 
 
 def apply(tarball: Path | None = None, force: bool = False) -> None:
-    layout.claim_root()
+    paths.claim_root()
     packages.require(packages.SOURCE)
     create_repository(tarball)
     require_clean()
@@ -229,9 +230,9 @@ def write_patches(new: Patches) -> None:
         for number, name in enumerate(changed):
             (folder / str(number)).write_bytes(new[name])
         for number, name in enumerate(changed):
-            (layout.PATCHES / name).parent.mkdir(parents=True, exist_ok=True)
-            (folder / str(number)).replace(layout.PATCHES / name)
+            (paths.PATCHES / name).parent.mkdir(parents=True, exist_ok=True)
+            (folder / str(number)).replace(paths.PATCHES / name)
     removed = old.keys() - new.keys()
     for name in removed:
-        (layout.PATCHES / name).unlink()
+        (paths.PATCHES / name).unlink()
     console.print(f"Exported {len(new)} patches: {len(changed)} written, {len(removed)} removed.")

@@ -11,9 +11,9 @@ from pathlib import Path
 from statistics import median
 from typing import ClassVar
 
-from pgseries import cluster
 from pgseries.bench.trial import Sample, Trial, perf_backends, pin, prewarm, private_mb
-from pgseries.ui import Failure
+from pgseries.server import cluster
+from pgseries.system.ui import Failure
 
 # A quick query is repeated in its session, so that a new backend's cold caches do not count.
 REPEAT_MS, MOST_REPEATS = 150, 9

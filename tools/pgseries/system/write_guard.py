@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from pgseries.ui import Failure
+from pgseries.system.ui import Failure
 
 
 def require_no_cluster(folder: Path) -> None:

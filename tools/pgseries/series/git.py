@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from pgseries import layout, shell
-from pgseries.ui import Failure
+from pgseries.system import paths, shell
+from pgseries.system.ui import Failure
 
-GIT_DIR = layout.POSTGRES / ".git"
+GIT_DIR = paths.POSTGRES / ".git"
 UPSTREAM = "refs/tags/upstream"
 
 FIXED = {
@@ -30,10 +30,10 @@ FIXED = {
 }
 
 
-def git(*args: str | Path, cwd: Path = layout.POSTGRES, **variables: str | Path) -> str:
+def git(*args: str | Path, cwd: Path = paths.POSTGRES, **variables: str | Path) -> str:
     env = {key: value for key, value in os.environ.items() if not key.startswith("GIT_")}
     # The ceiling keeps git from mistaking the outer checkout for a missing postgres/.git.
-    env |= FIXED | {"GIT_CEILING_DIRECTORIES": str(layout.ROOT)}
+    env |= FIXED | {"GIT_CEILING_DIRECTORIES": str(paths.ROOT)}
     env |= {key: str(value) for key, value in variables.items()}
     return shell.output(["git", "-c", "gc.auto=0", *args], cwd=cwd, env=env)
 

@@ -4,8 +4,8 @@ import shutil
 import subprocess
 from contextlib import suppress
 
-from pgseries import account, shell
-from pgseries.ui import Failure
+from pgseries.system import account, shell
+from pgseries.system.ui import Failure
 
 # Debian's name for a package, and a command that succeeds if it is there.
 SOURCE = {"git": "git --version", "bzip2": "bzip2 --help"}

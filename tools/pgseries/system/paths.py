@@ -6,16 +6,16 @@ import tempfile
 from functools import cache
 from pathlib import Path
 
-from pgseries import account, folders
-from pgseries.ui import Failure, console
+from pgseries.system import account, write_guard
+from pgseries.system.ui import Failure, console
 
 # What pip installs carries its own data, and works in a folder below the current one.
-PACKAGED = Path(__file__).with_name("data")
+PACKAGED = Path(__file__).parents[1] / "data"
 IS_INSTALLED = PACKAGED.exists()
 if IS_INSTALLED:
     DATA, ROOT = PACKAGED, Path("pgseries-work").resolve()
 else:
-    DATA = ROOT = Path(os.environ.get("PGSERIES_ROOT") or Path(__file__).parents[2]).resolve()
+    DATA = ROOT = Path(os.environ.get("PGSERIES_ROOT") or Path(__file__).parents[3]).resolve()
 
 PIN = DATA / "upstream.toml"
 PATCHES = DATA / "patches"
@@ -30,7 +30,7 @@ def claim_root() -> None:
     """Make the installed tool's folder, or recognize it as ours."""
     mark = ROOT / ".pgseries"
     if IS_INSTALLED and not mark.exists():
-        folders.require_no_cluster(ROOT)
+        write_guard.require_no_cluster(ROOT)
         if ROOT.exists() and any(ROOT.iterdir()):
             raise Failure(f"{ROOT} holds other files. Run the command in another folder.")
         ROOT.mkdir(exist_ok=True)

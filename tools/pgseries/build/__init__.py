@@ -1,0 +1,1 @@
+"""Builds: the flavors, and the tarballs made of them."""

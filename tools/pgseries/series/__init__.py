@@ -1,0 +1,1 @@
+"""The series: the release, git, apply, export, rebase and mail."""

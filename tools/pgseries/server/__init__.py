@@ -1,0 +1,1 @@
+"""Scratch servers: clusters, their settings, and psql."""

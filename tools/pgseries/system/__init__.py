@@ -1,0 +1,1 @@
+"""The machine: processes, the unprivileged account, apt, volumes, paths and the console."""

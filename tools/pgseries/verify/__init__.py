@@ -1,0 +1,1 @@
+"""The commands that test the series: test, check and crash."""
