@@ -2,11 +2,13 @@
 
 import hashlib
 import os
+import shutil
 import subprocess
 import sys
 import tarfile
 import tempfile
 import threading
+from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
@@ -21,11 +23,26 @@ IDENTITY = {
 PREBUILT = """
 import pathlib, signal
 from pgseries.build import flavors
-from pgseries import cli
+from pgseries import main
 signal.signal(signal.SIGINT, signal.default_int_handler)
 flavors.build = lambda flavor: flavors.Install(pathlib.Path({!r}))
-cli.main()
+main.main()
 """
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(items):
+    """Each worker takes a stretch of the list. Spread the slow tests so that none runs last."""
+    slow = [item for item in items if item.get_closest_marker("slow")]
+    count, items[:] = len(items), [item for item in items if item not in slow]
+    for number, item in enumerate(slow):
+        items.insert(number * count // len(slow), item)
+
+
+def mock_program(folder, name, script):
+    folder.mkdir(exist_ok=True)
+    (folder / name).write_text(f"#!/bin/sh\n{script}\n")
+    (folder / name).chmod(0o755)
 
 
 class Project:
@@ -62,12 +79,24 @@ class Project:
         self.git("add", "--all")
         self.git("commit", "--allow-empty", "-m", message)
 
+    def pin(self, tarball, url):
+        (self.root / "upstream.toml").write_text(
+            f'version = "1.0"\nurl = "{url}"\n'
+            f'sha256 = "{hashlib.sha256(tarball.read_bytes()).hexdigest()}"\n'
+        )
+
+    def copy_from(self, other):
+        """Take over another project's work, which is faster than doing it again."""
+        for name in ("postgres", "patches", "build"):
+            shutil.copytree(other.root / name, self.root / name)
+        return self
+
     def patch_files(self):
         return {p.relative_to(self.patches): p.read_bytes() for p in self.patches.glob("*/*")}
 
 
-@pytest.fixture
-def open_dir():
+@contextmanager
+def open_folder():
     """A folder that the servers' account can enter, unlike pytest's own."""
     with tempfile.TemporaryDirectory(prefix="pgseries-test-") as folder:
         os.chmod(folder, 0o755)
@@ -75,18 +104,37 @@ def open_dir():
 
 
 @pytest.fixture
-def tarball(open_dir):
-    release = open_dir / "postgresql-1.0"
+def open_dir():
+    with open_folder() as folder:
+        yield folder
+
+
+@pytest.fixture(scope="session")
+def models():
+    """A folder for what is made once, and then copied for each test."""
+    with open_folder() as folder:
+        yield folder
+
+
+@pytest.fixture(scope="session")
+def model_tarball(models):
+    release = models / "postgresql-1.0"
     release.mkdir()
     for name in ("a.c", "b.c", "shipped.out"):
         (release / name).write_text(f"{name}\n")
     (release / "src/backend/utils/adt").mkdir(parents=True)
     (release / "src/backend/utils/adt/version.c").write_text("text(PG_VERSION_STR);\n")
     (release / ".gitignore").write_text("*.out\n")
-    path = open_dir / "release.tar.bz2"
+    path = models / "release.tar.bz2"
     with tarfile.open(path, "w:bz2") as tar:
         tar.add(release, release.name)
     return path
+
+
+@pytest.fixture
+def tarball(model_tarball, open_dir):
+    shutil.copytree(model_tarball.with_name("postgresql-1.0"), open_dir / "postgresql-1.0")
+    return Path(shutil.copy(model_tarball, open_dir))
 
 
 @pytest.fixture
@@ -111,15 +159,14 @@ def site(tarball):
 @pytest.fixture
 def project(open_dir, tarball, site):
     project = Project(open_dir / "checkout")
-    (project.root / "upstream.toml").write_text(
-        f'version = "1.0"\nurl = "http://127.0.0.1:{site.server_port}/release.tar.bz2"\n'
-        f'sha256 = "{hashlib.sha256(tarball.read_bytes()).hexdigest()}"\n'
-    )
+    project.pin(tarball, f"http://127.0.0.1:{site.server_port}/release.tar.bz2")
     return project
 
 
-@pytest.fixture
-def series(project):
+@pytest.fixture(scope="session")
+def model_series(models, model_tarball):
+    project = Project(models / "series")
+    project.pin(model_tarball, model_tarball.as_uri())
     project.run("apply")
     project.commit("topic: one")
     project.commit("Change a\n\nBecause.", "a.c", "changed\n")
@@ -128,6 +175,11 @@ def series(project):
     project.commit("Change b", "b.c", "changed\n")
     project.run("export")
     return project
+
+
+@pytest.fixture
+def series(project, model_series):
+    return project.copy_from(model_series)
 
 
 def install(name):

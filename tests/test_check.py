@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from conftest import Project, mock_program
+
 OPTIONS = "readline zlib icu lz4 zstd liburing ssl cassert injection_points tap_tests"
 MESON = """
 project('tiny', 'c', default_options: ['warning_level=1'])
@@ -12,12 +14,15 @@ program = executable('a', 'a.c')
 alias_target('testprep', program)
 test('setup', find_program('true'), suite: 'setup')
 test('regress/regress', program, suite: 'regress')
+test('regress/skipped', find_program('sh'), args: ['-c', 'exit 77'], suite: 'regress')
 """
 
 
-@pytest.fixture
-def buildable(project):
+@pytest.fixture(scope="session")
+def model(models, model_tarball):
     """The second patch draws a warning, the third fails its test, and the fourth mends both."""
+    project = Project(models / "buildable")
+    project.pin(model_tarball, model_tarball.as_uri())
     project.run("apply")
     options = "".join(f"option('{name}', type: 'string')\n" for name in OPTIONS.split())
     project.commit("topic: one")
@@ -27,6 +32,11 @@ def buildable(project):
         project.commit(f"Step {number}", "a.c", f"int main(void) {{ {body} }}\n")
     project.run("export")
     return project
+
+
+@pytest.fixture
+def buildable(project, model):
+    return project.copy_from(model)
 
 
 def results(output):
@@ -49,7 +59,29 @@ def test_each_commit_is_judged_alone(buildable):
 
 
 def test_one_part_by_name(buildable):
-    assert results(buildable.run("check", "one/0004")) == [("one/0004", "ok")]
+    output = buildable.run("check", "one/0004")
+    assert results(output) == [("one/0004", "ok")]
+    assert "1 passed, 1 skipped" in output
+
+
+def test_a_topic_without_tests_is_checked_on_its_base(buildable):
+    buildable.commit("topic: two")
+    buildable.commit("Say it", "a.c", "int main(void) { return 0; }\n")
+    buildable.run("export")
+    (buildable.patches / "two/README.md").write_text("Builds on: one\n")
+    output = buildable.run("check", "two/0001", "two")
+    assert results(output) == [("two/0001", "ok"), ("two", "ok")]
+
+
+def test_parts_go_on_beside_a_package_that_conflicts(buildable, open_dir):
+    mocks = open_dir / "mocks"
+    mock_program(mocks, "i686-linux-gnu-gcc", "exit 1")
+    mock_program(mocks, "apt-get", 'echo "Remv gcc-multilib [4:12.2.0-3]"')
+    mock_program(mocks, "sudo", '[ "$1" != -n ] || shift; exec "$@"')
+    buildable.env["PATH"] = f"{mocks}:{buildable.env['PATH']}"
+    output = buildable.run("check", "32-bit", "one", status=1)
+    assert results(output) == [("32-bit", "FAILED"), ("one", "ok")]
+    assert "conflicts with gcc-multilib" in output
 
 
 def test_a_module_whose_tests_do_not_run_fails(buildable):

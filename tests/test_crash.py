@@ -1,15 +1,17 @@
+import signal
 from collections import Counter
 from pathlib import Path
 
 import pytest
 
+from pgseries.server import cluster
 from pgseries.system import volume
 from pgseries.system.ui import Failure
 from pgseries.verify import crash
 
 
 def test_kills_lose_nothing(patched_bin, open_dir):
-    tally = crash.run(patched_bin, open_dir, 6, 1, None)
+    tally = crash.run(patched_bin, crash.Options(open_dir, rounds=6, seed=1))
     assert tally["commits"] > 0
     assert tally["checkpoints"] > 0
     assert not list(open_dir.iterdir())
@@ -20,7 +22,21 @@ def test_lost_commits_are_caught(monkeypatch, patched_bin, open_dir):
     lazy = {"synchronous_commit": "off", "wal_writer_delay": "10s", "wal_writer_flush_after": "1GB"}
     monkeypatch.setattr(crash, "choose_settings", lambda *args: choose(*args) | lazy)
     with pytest.raises(Failure, match=r"seed 1: Client \d of round \d+ had \d+ commits"):
-        crash.run(patched_bin, open_dir, 20, 1, None)
+        crash.run(patched_bin, crash.Options(open_dir, rounds=20, seed=1))
+
+
+def test_hung_server_fails_the_check(monkeypatch, patched_bin, open_dir):
+    monkeypatch.setattr(crash, "DEADLINE", 0.2)
+    with cluster.scratch_dir(open_dir) as folder:
+        cluster.initdb(patched_bin, folder / "data")
+        with cluster.start(patched_bin, folder / "data", {}, folder / "log") as server:
+            server.wait_for()
+            server.process.send_signal(signal.SIGSTOP)
+            try:
+                with pytest.raises(Failure, match="Gave up waiting for psql"):
+                    crash.check(server, Counter(), crash.SCRIPTS)
+            finally:
+                server.process.send_signal(signal.SIGCONT)
 
 
 @pytest.mark.parametrize("stored", ["1|0|5|5", "1|0|6|6", "1|0|5|5\n1|1|1|1"])

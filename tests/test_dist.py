@@ -5,7 +5,7 @@ import pytest
 
 from pgseries.build import dist
 from pgseries.server import cluster
-from pgseries.system import packages, shell
+from pgseries.system import shell
 
 
 def test_source_tarball_repeats(series):
@@ -34,7 +34,6 @@ def test_work_that_patches_lack_is_not_packed(series):
 
 @pytest.mark.world
 def test_moved_binaries_use_their_own_libraries(stock_bin, open_dir):
-    packages.require(packages.DIST)
     copy = shutil.copytree(stock_bin.parent, open_dir / "copy", symlinks=True)
     dist.make_relocatable(copy)
     moved = copy.rename(open_dir / "moved")

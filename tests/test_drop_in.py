@@ -14,7 +14,7 @@ from pgseries.system import shell
 
 pytestmark = pytest.mark.world
 
-SETTINGS = {"autovacuum": "off", "max_wal_size": "10GB"}
+SETTINGS = {"autovacuum": "off", "max_wal_size": "10GB", "wal_init_zero": "off"}
 ROWS = "SELECT count(*), md5(string_agg((ctid, t)::text, '' ORDER BY a)) FROM t"
 FILES = "SELECT pg_relation_filepath(oid) FROM pg_class WHERE relname ~ '^t($|_)'"
 
@@ -24,6 +24,12 @@ def running(bin_dir, data, **settings):
     with cluster.start(bin_dir, data, SETTINGS | settings, data.with_suffix(".log")) as server:
         server.wait_for()
         yield server
+
+
+def copy(source, target):
+    """Unlike cluster.copy(), this does not wait for all that other tests have written."""
+    shutil.rmtree(target, ignore_errors=True)
+    shell.output(["cp", "-a", source, target], unprivileged=True)
 
 
 def pages(path):
@@ -46,7 +52,7 @@ def run_regression_suite(bin_dir, data, **settings):
     work = bin_dir.parents[1] / "work" / bin_dir.parent.name
     programs, scripts = (work / tree / "src/test/regress" for tree in ("obj", "src"))
     cluster.initdb(bin_dir, data)
-    cluster.copy(data, before := data.with_name("before"))
+    copy(data, before := data.with_name("before"))
     settings |= {"wal_keep_size": "100GB", "wal_compression": "lz4", "fsync": "off"}
     settings["autovacuum"] = "on"  # the expected plans depend on it
     with running(bin_dir, data, **settings) as server:
@@ -65,10 +71,11 @@ def run_regression_suite(bin_dir, data, **settings):
 
 def restore(bin_dir, before, source, data):
     """Replay all of `source`'s WAL onto a copy of `before`, and return the log."""
-    cluster.copy(before, data)
+    copy(before, data)
     (data / "recovery.signal").touch()
     settings = {
-        "restore_command": f"cp {source}/pg_wal/%f %p",
+        "restore_command": f"ln {source}/pg_wal/%f %p",
+        "wal_recycle": "off",  # or the server would write into the linked files
         "hot_standby": "off",
         "max_logical_replication_workers": 0,  # the launcher would set hint bits
         "log_min_messages": "debug1",
@@ -100,7 +107,7 @@ def test_replay_gives_the_same_pages(writer, checking, stock_bin, patched_bin, o
         assert len(files) == 6
 
         for name, bin_dir in bins.items():
-            cluster.copy(crashed, folder / name)
+            copy(crashed, folder / name)
             with running(bin_dir, folder / name) as server:
                 assert server.find_in_log("redo done")
                 server.shut_down()
@@ -115,6 +122,7 @@ def test_replay_gives_the_same_pages(writer, checking, stock_bin, patched_bin, o
                 server.run("pg_amcheck", "--install-missing", "--heapallindexed", "--table=t")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("writer", ["stock", "patched"])
 def test_regression_suite_replays_consistently(writer, stock_bin, patched_bin, open_dir):
     writer, reader = (stock_bin, patched_bin)[:: 1 if writer == "stock" else -1]
@@ -127,6 +135,7 @@ def test_regression_suite_replays_consistently(writer, stock_bin, patched_bin, o
             assert server.run(*cluster.PSQL, "-c", "TABLE int2_tbl", "regression")
 
 
+@pytest.mark.slow
 def test_regression_suite_replays_to_the_same_pages(stock_bin, patched_bin, open_dir):
     """Without consistency checking most records have no image, and replay prefetches."""
     with cluster.scratch_dir(open_dir) as folder:
@@ -173,7 +182,7 @@ def test_damaged_wal_ends_replay_as_in_stock(stock_bin, patched_bin, open_dir):
                 wal[offset:] = bytes(len(wal) - offset)
             ends = []
             for bin_dir in (stock_bin, patched_bin):
-                cluster.copy(crashed, folder / "copy")
+                copy(crashed, folder / "copy")
                 (folder / "copy/pg_wal" / segment).write_bytes(wal)
                 with running(bin_dir, folder / "copy", fsync="off") as server:
                     ends.append(end_of_redo(server.log.read_text()))

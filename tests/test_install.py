@@ -8,7 +8,8 @@ import sys
 import pytest
 
 from conftest import TOOLS
-from pgseries.series import patchset
+from pgseries import __version__
+from pgseries.series import patchset, source
 from pgseries.system import shell
 
 # It makes a .venv slowly, and stands in for that one's Python too.
@@ -53,3 +54,8 @@ def test_installed_tool(open_dir, patched_bin):
     shutil.rmtree(work)
     assert f"Report:  {work}/build/results/" in run(*bench)
     assert "needs a checkout" in run("export")
+    assert run("--version") == f"pgseries {__version__}, for {source.read_pin()}\n"
+    assert (site / f"pgseries-{__version__}.dist-info").exists()
+    scripts = "from pgseries.verify import crash; print(crash.SCRIPTS)"
+    found = shell.output([sys.executable, "-c", scripts], cwd=folder, env={"PYTHONPATH": str(site)})
+    assert "setup.sql" in os.listdir(found)

@@ -67,6 +67,12 @@ def test_onto_a_branch_of_a_clone(series):
     assert [(series.postgres / f"{n}.c").read_text() for n in "ad"] == ["changed\n", "theirs\n"]
 
 
+def test_a_folder_that_is_no_clone_gets_the_reason_from_git(series, open_dir):
+    output = series.run("rebase", "--clone", open_dir, status=1)
+    assert "not a git repository" in output
+    assert "no branch" not in output
+
+
 def test_conflict_is_resolved(conflict):
     assert "postgres/b.c" in conflict.run("rebase", "--continue", status=1)
     assert "under way" in conflict.run("rebase", "--tarball", conflict.tarball, status=1)

@@ -4,7 +4,8 @@ import sys
 
 import pytest
 
-from pgseries.system import account, packages, shell
+from pgseries.series import source
+from pgseries.system import account, paths, shell
 from pgseries.system.ui import DISK_FULL, Failure
 
 
@@ -54,9 +55,11 @@ def test_full_disk(project):
     (project.root / "build/logs").mkdir(parents=True)
     (project.root / "build/logs/full.log").symlink_to("/dev/full")
     program = (
-        "from pgseries import cli, series, shell\n"
-        "series.export = lambda: shell.logged('Writing', 'full', ['true'])\n"
-        "cli.main()"
+        "from pgseries import main\n"
+        "from pgseries.series import patchset\n"
+        "from pgseries.system import shell\n"
+        "patchset.export = lambda: shell.logged('Writing', 'full', ['true'])\n"
+        "main.main()"
     )
     command = [sys.executable, "-P", "-c", program, "export"]
     done = subprocess.run(command, env=project.env, capture_output=True, text=True, check=False)
@@ -83,7 +86,31 @@ def test_awkward_checkout_builds_elsewhere(project, awkward):
         shutil.rmtree(target)
 
 
-def test_missing_packages_are_named_without_apt(monkeypatch):
-    monkeypatch.setattr(shutil, "which", lambda name: None)
-    with pytest.raises(Failure, match=r"again:\n  absent broken$"):
-        packages.require({"there": "true", "absent": "no-such-program", "broken": "false"})
+@pytest.mark.skipif(not source.KEYRING.exists(), reason="needs Debian's apt")
+@pytest.mark.parametrize("has_lists", [True, False])
+def test_only_debian_counts_as_debian(monkeypatch, open_dir, has_lists):
+    """With the real apt, set up in a folder of its own, on archives in that folder."""
+    archives = {
+        "vendor": ("Vendor", "Vendor", "stable"),
+        "security": ("Debian", "Debian-Security", "stable"),
+        "mirror": ("Debian", "Debian", "any-codename"),
+    }
+    for folder in ("etc/apt/apt.conf.d", "var/lib/apt/lists/partial", "var/cache/apt"):
+        (open_dir / folder).mkdir(parents=True)
+    for name, (origin, label, suite) in archives.items():
+        dist = open_dir / name / "dists" / suite
+        (index := dist / "main/binary-amd64/Packages").parent.mkdir(parents=True)
+        index.write_text("Package: a\nVersion: 1\nArchitecture: amd64\n")
+        (dist / "Release").write_text(
+            f"Origin: {origin}\nLabel: {label}\nSuite: {suite}\nSHA256:\n"
+            f" {source.sha256(index)} {index.stat().st_size} {index.relative_to(dist)}\n"
+        )
+        with (open_dir / "etc/apt/sources.list").open("a") as sources:
+            sources.write(f"deb [trusted=yes arch=amd64] file:{open_dir}/{name} {suite} main\n")
+    (open_dir / "apt.conf").write_text(f'Dir "{open_dir}";\nDir::State::status "/dev/null";\n')
+    monkeypatch.setenv("APT_CONFIG", str(open_dir / "apt.conf"))
+    monkeypatch.setattr(paths, "build_root", lambda: open_dir)
+    if has_lists:
+        shell.output(["apt-get", "update"])
+    assert source.debian_mirrors() == [f"file:{open_dir}/mirror/"]
+    assert (open_dir / "logs/fetch.log").exists() != has_lists

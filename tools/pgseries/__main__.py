@@ -1,5 +1,5 @@
 try:
-    from pgseries.cli import main
+    from pgseries.main import main
 except KeyboardInterrupt:
     raise SystemExit(130) from None
 

@@ -1,29 +1,48 @@
-"""The command line."""
+"""The verbs and their options."""
 
-import errno
-import os
+import inspect
 import random
-import signal
-import sys
-from contextlib import nullcontext
 from pathlib import Path
 
 import click
 
+from pgseries import __version__
 from pgseries.bench import commands
 from pgseries.build import dist, flavors
-from pgseries.series import mail, patchset, rebase
+from pgseries.series import mail, patchset, rebase, source
 from pgseries.server import psql, settings
 from pgseries.server.options import DIR_OPTION, SETTINGS_OPTION, usable
-from pgseries.system import paths, volume
+from pgseries.system import paths
 from pgseries.system.option_types import EXISTING_FOLDER, FILE, FOLDER, split
-from pgseries.system.ui import DISK_FULL, Failure, console
+from pgseries.system.ui import Failure, console
 from pgseries.verify import check, crash, testing
 
-STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
+# Click does not wrap a paragraph that starts with \b.
+FLAVORS_HELP = "\b\nA flavor is one build of PostgreSQL:\n" + "\n".join(
+    f"  {name:8} {flavor.summary}" for name, flavor in flavors.FLAVORS.items()
+)
+FLAVOR = click.Choice(list(flavors.FLAVORS))
+FLAVOR_OPTION = click.option("--flavor", default="patched", type=FLAVOR, help="The build to run.")
 
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"], "show_default": True})
+def show_version(context: click.Context, _: click.Parameter, wanted: bool) -> None:
+    if wanted:
+        console.print(f"pgseries {__version__}, for {source.read_pin()}")
+        context.exit()
+
+
+@click.group(
+    context_settings={"help_option_names": ["-h", "--help"], "show_default": True},
+    epilog=FLAVORS_HELP,
+)
+@click.option(
+    "--version",
+    is_flag=True,
+    is_eager=True,
+    expose_value=False,
+    callback=show_version,
+    help="Show the versions of the series and of PostgreSQL.",
+)
 @click.pass_context
 def cli(context: click.Context) -> None:
     """Build, test and measure a patch series for PostgreSQL."""
@@ -77,16 +96,16 @@ def rebase_command(
         rebase.abort()
 
 
-@cli.command("build")
-@click.argument("names", nargs=-1, metavar="[FLAVOR]...", type=click.Choice(list(flavors.FLAVORS)))
+@cli.command("build", epilog=FLAVORS_HELP)
+@click.argument("names", nargs=-1, metavar="[FLAVOR]...", type=FLAVOR)
 def build_command(names: tuple[str, ...]) -> None:
-    """Install flavors to build/FLAVOR/bin (default: patched)."""
+    """Build PostgreSQL and install it in build/FLAVOR/bin (default: patched)."""
     for flavor in names or ("patched",):
         console.print(f"{flavor} is installed in {flavors.build(flavor).bin}")
 
 
-@cli.command("run")
-@click.option("--flavor", default="patched", type=click.Choice(list(flavors.FLAVORS)))
+@cli.command("run", epilog=FLAVORS_HELP)
+@FLAVOR_OPTION
 @SETTINGS_OPTION
 @DIR_OPTION
 @click.argument("psql_args", nargs=-1, metavar="[-- PSQL_OPTION...]")
@@ -127,58 +146,23 @@ def check_command(parts: tuple[str, ...], only_list: bool) -> None:
         check.run(split(parts))
 
 
-cli.add_command(commands.bench_command)
-cli.add_command(commands.report_command)
-
-
-@cli.command("crash")
+@cli.command("crash", epilog=FLAVORS_HELP)
 @click.option("--rounds", default=20, type=click.IntRange(1), help="How often to kill the server.")
 @click.option("--seed", type=int, help="Repeat a run's choices.  [default: random]")
-@click.option("--flavor", default="patched", type=click.Choice(list(flavors.FLAVORS)))
+@FLAVOR_OPTION
 @DIR_OPTION
 @click.option("--power-cut", is_flag=True, help="Lose unsynced data too, on a loop volume (root).")
 def crash_command(
     rounds: int, seed: int | None, flavor: str, directory: Path | None, power_cut: bool
 ) -> None:
     """Kill a busy server again and again, and check that no commit is lost."""
-    directory = usable(directory)
-    if power_cut:
-        volume.require("--power-cut", directory, throttled=False)
-    bin_dir = flavors.build(flavor).bin
     seed = random.getrandbits(32) if seed is None else seed
-    with volume.scratch(directory, throttled=False) if power_cut else nullcontext() as disk:
-        where, cut = (disk.path, disk.cut_power) if disk else (directory, None)
-        tally = crash.run(bin_dir, where, rounds, seed, cut)
-    what = "power cuts" if power_cut else "kills"
-    console.print(
-        f"{rounds} {what}, {tally['interrupted']} of them in mid-checkpoint, around "
-        f"{tally['checkpoints']} complete checkpoints: all {tally['commits']} commits were kept."
-    )
+    crash.command(crash.Options(usable(directory), rounds, seed, power_cut), flavor)
 
 
-def interrupt(*_: object) -> None:
-    # A second Ctrl-C must not cut short the stopping of servers.
-    for number in STOP_SIGNALS:
-        signal.signal(number, lambda *_: None)
-    raise KeyboardInterrupt
+cli.add_command(commands.bench_command)
+cli.add_command(commands.report_command)
 
-
-def main() -> None:
-    os.umask(0o022)  # the unprivileged account reads what we write
-    for number in STOP_SIGNALS:
-        if signal.getsignal(number) != signal.SIG_IGN:
-            signal.signal(number, interrupt)
-    status = 1
-    try:
-        sys.exit(cli.main(prog_name="pgseries", standalone_mode=False))
-    except click.ClickException as error:
-        error.show()
-        sys.exit(error.exit_code)
-    except (click.Abort, KeyboardInterrupt):
-        message, status = "Interrupted. Nothing is left running; run the command again.", 130
-    except Failure as error:
-        message = str(error)
-    except OSError as error:
-        message = DISK_FULL if error.errno in (errno.ENOSPC, errno.EDQUOT) else str(error)
-    print(f"pgseries: {message}", file=sys.stderr)
-    sys.exit(status)
+# Left to itself, click cuts each summary to fit on one line.
+for verb in cli.commands.values():
+    verb.short_help = inspect.cleandoc(verb.help or "").partition("\n\n")[0]

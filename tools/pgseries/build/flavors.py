@@ -8,13 +8,13 @@ import fcntl
 import shlex
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from pgseries.series import git, patchset
+from pgseries.series import git, patchset, topics
 from pgseries.system import account, packages, paths, shell
-from pgseries.system.ui import Failure
+from pgseries.system.ui import Failure, console
 
 BARE = "--libdir=lib -Ddebug=false -Dc_args=-g1 -Dauto_features=disabled"
 COMMON = (
@@ -23,14 +23,26 @@ COMMON = (
 )
 TESTED = "-Doptimization=g -Dcassert=true -Dinjection_points=true -Dtap_tests=enabled -Dwerror=true"
 OPTIMIZED = f"{COMMON} -Doptimization=2 -Dtap_tests=disabled"
-FLAVORS = {
-    "stock": OPTIMIZED,
-    "patched": OPTIMIZED,
-    "classic": OPTIMIZED,
-    "plain": OPTIMIZED.replace("-g1", "'-g1 -DNO_AVX2_PAGECOMPACT'"),
-    "test": f"{COMMON} {TESTED}",
-}
+TEST = f"{COMMON} {TESTED}"
 INSTALL = ["meson", "install", "--no-rebuild", "--only-changed", "--quiet"]
+
+
+@dataclass(frozen=True)
+class Flavor:
+    summary: str
+    options: str = OPTIMIZED
+
+
+FLAVORS = {
+    "patched": Flavor("The release with the series, as postgres/ has it now"),
+    "stock": Flavor("The pristine release, with the same options"),
+    "classic": Flavor("Stock with the older algorithms of bench/baselines put back"),
+    "plain": Flavor(
+        "Patched without its AVX2 code, as other CPUs run it",
+        OPTIMIZED.replace("-g1", "'-g1 -DNO_AVX2_PAGECOMPACT'"),
+    ),
+    "test": Flavor("Patched with assertions, injection points and -Werror", TEST),
+}
 
 
 @dataclass(frozen=True)
@@ -49,19 +61,18 @@ def work_dir(flavor: str) -> Path:
 
 
 def partial_flavors() -> dict[str, list[Path]]:
-    """Stock with a topic's patches up to one of them, by names such as recovery/0005."""
-    patches = sorted(paths.PATCHES.glob("*/*.patch"))
-    return {
-        f"{last.parent.name}/{last.name[:4]}": [
-            patch for patch in patches if patch.parent == last.parent and patch <= last
-        ]
-        for last in patches
-    }
+    """Stock with a topic up to one patch, on the topics that it builds on, as TOPIC/NNNN."""
+    found = {}
+    for topic in topics.names():
+        stack = topics.stack(topic)
+        for patch in topics.patches(topic):
+            found[f"{topic}/{patch.name[:4]}"] = stack[: stack.index(patch) + 1]
+    return found
 
 
 def source_tree(flavor: str) -> str:
-    if patches := partial_flavors().get(flavor):
-        return git.tree_with(patches)
+    if flavor not in FLAVORS:
+        return git.tree_with(partial_flavors()[flavor])
     if flavor == "stock":
         return git.tree_with([])
     if flavor == "classic":
@@ -97,14 +108,21 @@ def step(title: str, home: str, *commands: shell.Command, **env: str) -> str:
 
 @contextmanager
 def locked(home: str) -> Iterator[Path]:
+    """Take turns with other commands in build/work/HOME."""
+    what = f"another pgseries command to finish with {work_dir(home)}"
     with (work_dir(home) / "lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+        for attempt, _ in enumerate(shell.polling(what, shell.LONG)):
+            with suppress(BlockingIOError):
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                break
+            if attempt == 0:
+                console.print(f"Waiting for {what}.")
         yield work_dir(home)
 
 
 def compiler(cc: str = "") -> str:
     command = [*(cc or account.environment().get("CC", "cc")).split(), "--version"]
-    return shell.output(command, unprivileged=True).splitlines()[0]
+    return shell.output(command, unprivileged=True, timeout=shell.QUICK).splitlines()[0]
 
 
 def configure(home: str, tree: str, options: str, cc: str = "") -> None:
@@ -128,7 +146,7 @@ def build(flavor: str) -> Install:
     # Partial flavors take turns in one folder, so each compiles only what its patch touches.
     home = flavor if flavor in FLAVORS else "partial"
     prefix = paths.build_root() / flavor.replace("/", "-")
-    options, stamp = FLAVORS.get(flavor, OPTIMIZED), prefix / "built"
+    options, stamp = FLAVORS.get(flavor, FLAVORS["patched"]).options, prefix / "built"
     with locked(home):
         tree = source_tree(flavor)
         install = Install(prefix / "bin", tree, compiler(), " ".join(shlex.split(options)))

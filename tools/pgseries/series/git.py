@@ -1,9 +1,11 @@
 """Git on postgres/, shut off from the user's configuration so that results repeat."""
 
+import atexit
 import os
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 
 from pgseries.system import paths, shell
@@ -11,9 +13,9 @@ from pgseries.system.ui import Failure
 
 GIT_DIR = paths.POSTGRES / ".git"
 UPSTREAM = "refs/tags/upstream"
+DEADLINE = 3600  # seconds; enough to fetch a release over a slow line
 
 FIXED = {
-    "GIT_CONFIG_GLOBAL": os.devnull,
     "GIT_CONFIG_NOSYSTEM": "1",
     "GIT_ATTR_NOSYSTEM": "1",
     "XDG_CONFIG_HOME": os.devnull,
@@ -30,19 +32,48 @@ FIXED = {
 }
 
 
+@cache
+def configuration() -> str:
+    """A file with the one setting of the user's that we keep: safe.directory.
+
+    Git advises to set it when a repository belongs to someone else. It has to be in a file,
+    since git passes no `-c` option on to the process that reads a clone for a fetch.
+    """
+    query = ["git", "config", "--null", "--get-all", "safe.directory"]
+    try:
+        # Outside any repository, as none may vouch for itself.
+        env = os.environ | {"GIT_DIR": os.devnull}
+        trusted = shell.output(query, env=env, timeout=shell.QUICK)
+    except shell.ExitStatus as error:
+        if error.status == 1:  # it is not set
+            return os.devnull
+        raise
+    descriptor, file = tempfile.mkstemp(prefix="pgseries-")
+    os.close(descriptor)
+    atexit.register(os.unlink, file)
+    for folder in trusted.split("\0")[:-1]:
+        add = ["git", "config", "--file", file, "--add", "safe.directory", folder]
+        shell.output(add, env=env, timeout=shell.QUICK)
+    return file
+
+
 def git(*args: str | Path, cwd: Path = paths.POSTGRES, **variables: str | Path) -> str:
     env = {key: value for key, value in os.environ.items() if not key.startswith("GIT_")}
     # The ceiling keeps git from mistaking the outer checkout for a missing postgres/.git.
     env |= FIXED | {"GIT_CEILING_DIRECTORIES": str(paths.ROOT)}
+    env |= {"GIT_CONFIG_GLOBAL": configuration()}
     env |= {key: str(value) for key, value in variables.items()}
-    return shell.output(["git", "-c", "gc.auto=0", *args], cwd=cwd, env=env)
+    return shell.output(["git", "-c", "gc.auto=0", *args], cwd=cwd, env=env, timeout=DEADLINE)
 
 
-def resolve(name: str) -> str | None:
+def resolve(name: str, cwd: Path = paths.POSTGRES) -> str | None:
+    """The object of that name, or None if there is none. Any other trouble is a Failure."""
     try:
-        return git("rev-parse", "--verify", "--quiet", name)
-    except Failure:
-        return None
+        return git("rev-parse", "--verify", "--quiet", "--end-of-options", name, cwd=cwd)
+    except shell.ExitStatus as error:
+        if error.status == 1 and not error.printed:
+            return None
+        raise
 
 
 @contextmanager
@@ -57,7 +88,10 @@ def tree_with(patches: list[Path]) -> str:
         index = folder / "index"
         git("read-tree", UPSTREAM, GIT_INDEX_FILE=index)
         for patch in patches:
-            git("apply", "--cached", patch, GIT_INDEX_FILE=index)
+            try:
+                git("apply", "--cached", patch, GIT_INDEX_FILE=index)
+            except shell.ExitStatus as error:
+                raise Failure(f"Cannot apply {patch}: {error}") from error
         return git("write-tree", GIT_INDEX_FILE=index)
 
 

@@ -5,7 +5,7 @@ import re
 import shutil
 from pathlib import Path
 
-from pgseries.series import patchset, source
+from pgseries.series import patchset, source, topics
 from pgseries.series.git import UPSTREAM, git, scratch
 from pgseries.system import paths, user_files, write_guard
 from pgseries.system.ui import Failure
@@ -22,25 +22,26 @@ def without_links(letter: str, topic: str) -> str:
 
 
 def write(topic: str, version: int, output: Path | None) -> list[Path]:
-    patches = patchset.read_patches()
-    names = [name for name in patches if Path(name).parent.name == topic]
-    if not names:
-        topics = sorted({Path(name).parent.name for name in patches})
-        raise Failure(f"Unknown topic {topic!r}. Choose from: {', '.join(topics)}.")
-    title, _, body = user_files.read(paths.PATCHES / topic / "README.md").strip().partition("\n")
+    if topic not in topics.names():
+        raise Failure(f"Unknown topic {topic!r}. Choose from: {', '.join(topics.names())}.")
+    title, _, body = user_files.read(topics.cover_letter(topic)).strip().partition("\n")
+    bases, count = topics.bases(topic), len(topics.patches(topic))
     output = output or paths.build_root() / "mail" / f"{topic}-v{version}"
     write_guard.require_new(output)
     patchset.ensure()
     patchset.require_exported()
 
-    head = patchset.assemble(UPSTREAM, names)  # alone, as its readers will apply it
-    commits = f"{head}~{len(names)}..{head}"
+    # Without the other topics, as its readers will apply it.
+    names = [str(patch.relative_to(paths.PATCHES)) for patch in topics.stack(topic)]
+    head = patchset.assemble(UPSTREAM, names)
+    commits = f"{head}~{count}..{head}"
+    on_top = f", on top of these series: {', '.join(bases)}" if bases else ""
     parts = [
-        f"Subject: [PATCH v{version} 0/{len(names)}] {title.lstrip('# ')}",
+        f"Subject: [PATCH v{version} 0/{count}] {title.lstrip('# ')}",
         without_links(body.strip(), topic),
         git("log", "--reverse", "--format=* %s", commits),
         " " + git("diff", "--stat=72", "--summary", "--no-renames", commits),
-        f"The patches apply to {source.read_pin()}.",
+        f"The patches apply to {source.read_pin()}{on_top}.",
     ]
     with scratch() as folder:
         numbered = ["--numbered", f"--reroll-count={version}"]

@@ -11,7 +11,7 @@ import re
 from pathlib import Path
 
 from pgseries.series import source
-from pgseries.series.git import GIT_DIR, UPSTREAM, git, resolve, scratch
+from pgseries.series.git import DEADLINE, GIT_DIR, UPSTREAM, git, resolve, scratch
 from pgseries.system import packages, paths, shell
 from pgseries.system.ui import Failure, console, step
 
@@ -49,7 +49,8 @@ def tree_of_tarball(tarball: Path) -> str:
         files = folder / "files"
         files.mkdir()
         try:
-            shell.output(["tar", "-xf", tarball, "-C", files, "--strip-components=1", "-o"])
+            unpack: shell.Command = ["tar", "-xf", tarball, "--strip-components=1", "-o"]
+            shell.output([*unpack, "-C", files], timeout=DEADLINE)
         except Failure as error:
             raise Failure(f"Cannot unpack {tarball}: {error}") from error
         private = {"GIT_INDEX_FILE": folder / "index", "GIT_WORK_TREE": files}
@@ -159,12 +160,12 @@ def save(commit: str) -> None:
 
 def create_repository(tarball: Path | None) -> None:
     """Start postgres/ at the release. HEAD is set last, so that a failed start is repeated."""
-    if not GIT_DIR.exists():
+    if not (GIT_DIR / "objects").exists():  # the last thing that `git init` makes
         paths.POSTGRES.mkdir(exist_ok=True)
-        if any(paths.POSTGRES.iterdir()):
+        if set(paths.POSTGRES.iterdir()) - {GIT_DIR}:
             raise Failure("postgres/ holds files but is no git repository. Move it away.")
-    elif resolve("HEAD"):
-        return
+    elif resolve("HEAD") or git("symbolic-ref", "HEAD") != f"refs/heads/{BRANCH}":
+        return  # A damaged branch does not resolve either, but symbolic-ref fails on it.
     git("init", "--initial-branch", BRANCH)
     base = import_release(tarball)
     git("read-tree", "--reset", "-u", base)
@@ -201,7 +202,8 @@ def apply(tarball: Path | None = None, force: bool = False) -> None:
 
 def ensure() -> None:
     """Bring postgres/ up to date with patches/; work on an up-to-date branch is left alone."""
-    if read_state().get("patches") != fingerprint():
+    # Asking for HEAD lets git say now what it has against the repository, such as its owner.
+    if read_state().get("patches") != fingerprint() or not resolve("HEAD"):
         apply()
 
 

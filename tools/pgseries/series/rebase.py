@@ -38,11 +38,8 @@ def import_tarball(tarball: Path) -> Pin:
 
 
 def import_branch(clone: Path, branch: str) -> Pin:
-    try:
-        name = f"{branch}^{{commit}}"
-        commit = git("rev-parse", "--verify", "--end-of-options", name, cwd=clone)
-    except Failure as error:
-        raise Failure(f"Found no branch {branch!r} in a clone at {clone}.\n{error}") from error
+    if not (commit := resolve(f"{branch}^{{commit}}", clone)):
+        raise Failure(f"Found no branch {branch!r} in the clone at {clone}.")
     pin = Pin("", str(clone), commit=commit)
     tree = patchset.tree_of_commit(pin)
     pin = replace(pin, version=version_of(tree, f"{branch} in {clone}"))
@@ -126,8 +123,8 @@ def finish() -> None:
         console.print(f"The series had {len(old)} patches; {dropped} were skipped or are upstream.")
     try:
         tree_with(sorted(paths.BASELINES.glob("*.patch")))
-    except Failure:
-        console.print("bench/baselines/ no longer applies, so the flavor classic needs mending.")
+    except Failure as error:
+        console.print(f"The flavor classic needs mending. {error}")
     console.print(f"The series is on {pin}. Run ./pgseries test --world, then commit.")
 
 

@@ -2,12 +2,12 @@
 
 import hashlib
 import json
-import platform
 import re
 import shutil
 import tempfile
 import tomllib
 import urllib.request
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from http.client import HTTPException
 from pathlib import Path
@@ -68,27 +68,44 @@ def verify(path: Path, pin: Pin, origin: object) -> None:
         )
 
 
+def private_apt(folder: Path, *keys: str) -> list[str]:
+    """Options that give apt folders of our own, so that it needs no root and changes nothing."""
+    options = []
+    for key in ("State::Lists", "Cache", *keys):
+        (folder / key / "partial").mkdir(parents=True)
+        options += ["-o", f"Dir::{key}={folder / key}"]
+    return options
+
+
+def listed_mirrors(*options: str) -> list[str]:
+    """Debian's main archive, which has sid. Its security archive differs in the label."""
+    query = ["apt-get", *options, "indextargets", "--format", "$(ORIGIN)|$(LABEL)|$(REPO_URI)"]
+    targets = shell.output(query, timeout=shell.QUICK)
+    return list(dict.fromkeys(re.findall(r"(?m)^Debian\|Debian\|(.+)$", targets)))
+
+
 def debian_mirrors() -> list[str]:
-    """The mirrors among the system's apt sources, which apt reads in either format."""
+    """The mirrors of Debian among the system's apt sources."""
     if not (shutil.which("apt-get") and KEYRING.exists()):
         return []
-    codename = platform.freedesktop_os_release().get("VERSION_CODENAME")
-    fields = "$(REPO_URI) $(RELEASE) $(COMPONENT)"
-    targets = shell.output(["apt-get", "indextargets", "--no-release-info", "--format", fields])
-    suites = (codename, "stable", "oldstable", "testing", "unstable", "sid")
-    rows = (line.split() for line in targets.splitlines())
-    return list(dict.fromkeys(r[0] for r in rows if r[1] in suites and r[2:] == ["main"]))
+    if mirrors := listed_mirrors():
+        return mirrors
+    # Apt learns a source's origin from its lists, and container images come without them.
+    with tempfile.TemporaryDirectory(dir=paths.build_dir("cache")) as folder:
+        options = private_apt(Path(folder))
+        try:
+            shell.logged("Reading apt's sources", "fetch", ["apt-get", *options, "update"])
+        except Failure:
+            if not listed_mirrors(*options):  # another vendor's broken source does not matter
+                raise
+        return listed_mirrors(*options)
 
 
 def from_debian(pin: Pin, mirror: str, folder: Path) -> Path:
-    """Use a private apt set-up, which leaves the system's alone and needs no root."""
     sources = folder / "sources.list"
     sources.write_text(f"deb-src [signed-by={KEYRING}] {mirror} sid main\n")
-    options = ["-o", f"Dir::Etc::SourceList={sources}"]
+    options = [*private_apt(folder, "Etc::SourceParts"), "-o", f"Dir::Etc::SourceList={sources}"]
     options += ["-o", "Acquire::Check-Valid-Until=false"]  # an old mirror will do: we pin the hash
-    for key in ("Etc::SourceParts", "State::Lists", "Cache"):
-        (folder / key / "partial").mkdir(parents=True)
-        options += ["-o", f"Dir::{key}={folder / key}"]
 
     shell.logged("Reading Debian's list of sources", "fetch", ["apt-get", *options, "update"])
     listing = shell.output(["apt-cache", *options, "showsrc", pin.debian_package])
@@ -124,6 +141,17 @@ def from_site(pin: Pin, folder: Path) -> Path:
     return path
 
 
+def origins(pin: Pin, cached: Path, problems: list[str]) -> Iterator[Path | str]:
+    """Where the tarball may be. Apt is asked only if the cache has no good copy."""
+    if cached.exists():
+        yield cached
+    try:
+        yield from debian_mirrors() if pin.debian_package else []
+    except Failure as error:
+        problems.append(str(error))
+    yield pin.url
+
+
 def fetch(pin: Pin, named: Path | None = None) -> Path:
     """Return a verified tarball: the named one, the cached one, Debian's or the site's."""
     if named:
@@ -134,13 +162,8 @@ def fetch(pin: Pin, named: Path | None = None) -> Path:
         return named
 
     cached = paths.build_dir("cache") / f"postgresql-{pin.version}.tar.bz2"
-    problems = []
-    try:
-        mirrors = debian_mirrors() if pin.debian_package else []
-    except Failure as error:
-        mirrors = []
-        problems.append(str(error))
-    for origin in [*([cached] if cached.exists() else []), *mirrors, pin.url]:
+    problems: list[str] = []
+    for origin in origins(pin, cached, problems):
         with tempfile.TemporaryDirectory(dir=cached.parent) as folder:
             try:
                 if origin == cached:

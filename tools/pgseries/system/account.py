@@ -20,7 +20,8 @@ def switch() -> dict[str, Any]:
 
 
 def can_enter(folder: Path) -> bool:
-    return subprocess.run(["test", "-x", folder], check=False, **switch()).returncode == 0
+    probe = subprocess.run(["test", "-x", folder], check=False, timeout=300, **switch())
+    return probe.returncode == 0
 
 
 def give(path: Path) -> Path:

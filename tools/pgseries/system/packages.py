@@ -1,10 +1,6 @@
 """The system packages that each job needs, installed through apt where there is one."""
 
-import shutil
-import subprocess
-from contextlib import suppress
-
-from pgseries.system import account, shell
+from pgseries.system import apt, shell
 from pgseries.system.ui import Failure
 
 # Debian's name for a package, and a command that succeeds if it is there.
@@ -64,32 +60,28 @@ THROTTLE = {
 }
 
 
-def missing(packages: dict[str, str]) -> list[str]:
-    return [
-        name
-        for name, probe in packages.items()
-        if not shell.succeeds(probe.split(), unprivileged=True)
-    ]
+def missing(packages: dict[str, str]) -> dict[str, str]:
+    """The packages whose probes fail, each with what its probe had to say."""
+    found = {}
+    for name, probe in packages.items():
+        try:
+            shell.output(probe.split(), unprivileged=True, timeout=shell.QUICK)
+        except FileNotFoundError:
+            found[name] = ""
+        except PermissionError as error:
+            found[name] = str(error)
+        except shell.ExitStatus as error:
+            found[name] = str(error) if error.printed else ""
+    return found
 
 
 def require(packages: dict[str, str]) -> None:
-    names = missing(packages)
-    if names and shutil.which("apt-get"):
-        sudo = [] if account.IS_ROOT else ["sudo", "-n"]
-        # Only a foreground process can ask for the password; sudo then remembers it.
-        if not sudo or (
-            shutil.which("sudo") and subprocess.run(["sudo", "true"], check=False).returncode == 0
-        ):
-            apt = [*sudo, "env", "DEBIAN_FRONTEND=noninteractive", "apt-get"]
-            # One broken third-party source fails the update, but need not fail the install.
-            with suppress(Failure):
-                shell.logged("Updating apt's lists", "apt", [*apt, "update"], stop=None)
-            install = [*apt, "install", "-y", "--no-install-recommends", *names]
-            # Even after Ctrl-C apt may finish: stopping it can leave packages half installed.
-            shell.logged(f"Installing {' '.join(names)}", "apt", install, stop=None)
-            names = missing(packages)
-    if names:
+    reasons = missing(packages)
+    if reasons and apt.is_available():
+        apt.install(list(reasons))
+        reasons = missing(packages)
+    if reasons:
+        advice = "Install these packages (Debian's names), then run the command again:"
         raise Failure(
-            "Install these packages (Debian's names), then run the command again:\n  "
-            + " ".join(names)
+            "\n".join([*filter(None, reasons.values()), advice, f"  {' '.join(reasons)}"])
         )

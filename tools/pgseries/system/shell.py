@@ -1,11 +1,13 @@
-"""Running programs, so that none outlives us and each failure is explained."""
+"""Running programs, so that none outlives us or its deadline, and each failure is explained."""
 
 import os
+import select
 import shutil
 import signal
 import subprocess
+import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -14,14 +16,40 @@ from pgseries.system.ui import DISK_FULL, Failure, step
 
 Command = Sequence[str | Path]
 
+# Deadlines in seconds. They are there to end a hang, so each is far beyond the usual time.
+QUICK = 300  # for what takes moments
+LONG = 6 * 3600  # for a build or a test suite, and wherever the caller names none
+GRACE = 15  # from a signal to the end of the process
+
+
+class ExitStatus(Failure):
+    """A program ran to its end and failed. A caller that expects some status looks at it."""
+
+    def __init__(self, message: str, status: int, printed: str) -> None:
+        super().__init__(message)
+        self.status, self.printed = status, printed
+
 
 def failure(what: str, output: str, log: Path | None = None) -> Failure:
     """Explain a failed program by the last lines that it printed."""
     full = "No space left on device" in output or (
         log is not None and shutil.disk_usage(log.parent).free < 2**20
     )
-    lines = [DISK_FULL] if full else [f"  {x[:200]}" for x in output.strip().splitlines()[-12:]]
+    lines = [DISK_FULL] if full else [f"  {x[:500]}" for x in output.strip().splitlines()[-12:]]
     return Failure("\n".join([f"{what} failed.", *lines, *([f"Log: {log}"] if log else [])]))
+
+
+def overdue(what: str, seconds: float) -> Failure:
+    return Failure(f"Gave up waiting for {what} after {seconds:g} s.")
+
+
+def polling(what: str, seconds: float) -> Iterator[None]:
+    """Pace a loop that waits for something, and fail if it is not left in time."""
+    deadline = time.monotonic() + seconds
+    while time.monotonic() < deadline:
+        yield
+        time.sleep(0.05)
+    raise overdue(what, seconds)
 
 
 @contextmanager
@@ -37,7 +65,7 @@ def spawn(
     if unprivileged:
         options = {"cwd": "/", **options, **account.switch()}
         env = {**account.environment(), **(env or {})}
-    with subprocess.Popen(
+    process = subprocess.Popen(
         command,
         env=env,
         stdin=subprocess.DEVNULL,
@@ -45,37 +73,63 @@ def spawn(
         encoding="utf-8",
         errors="surrogateescape",
         **options,
-    ) as process:
-        try:
-            yield process
-        finally:
-            if process.poll() is None:
-                try:
-                    if stop:
-                        os.killpg(process.pid, stop)
-                    process.communicate(timeout=15 if stop else None)
-                except subprocess.TimeoutExpired:
-                    os.killpg(process.pid, signal.SIGKILL)
+    )
+    try:
+        yield process
+    finally:
+        if process.poll() is None:
+            try:
+                if stop:
+                    os.killpg(process.pid, stop)
+                process.communicate(timeout=GRACE if stop else LONG)
+            except subprocess.TimeoutExpired:
+                os.killpg(process.pid, signal.SIGKILL)
+                # Not even SIGKILL ends a process that is stuck on a device.
+                with suppress(subprocess.TimeoutExpired):
+                    process.wait(GRACE)
+        for pipe in filter(None, (process.stdout, process.stderr)):
+            pipe.close()
 
 
-def output(command: Command, **options: Any) -> str:
+def output(command: Command, *, timeout: float = LONG, **options: Any) -> str:
     """Run a program and return what it printed."""
+    name = Path(command[0]).name
     with spawn(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, **options) as process:
-        out, err = process.communicate()
+        try:
+            out, err = process.communicate(timeout=timeout)
+        except subprocess.TimeoutExpired:
+            raise overdue(name, timeout) from None
     if process.returncode != 0:
-        raise failure(Path(command[0]).name, out + err)
+        raise ExitStatus(str(failure(name, out + err)), process.returncode, out + err)
     return out.strip()
 
 
 def succeeds(command: Command, **options: Any) -> bool:
+    """For a program such as `test`, whose exit status is the answer."""
     try:
-        output(command, **options)
-    except (Failure, FileNotFoundError, PermissionError):
+        output(command, timeout=QUICK, **options)
+    except ExitStatus:
         return False
     return True
 
 
-def logged(title: str, log_name: str, *commands: Command, **options: Any) -> str:
+def lines_of(process: "subprocess.Popen[str]", timeout: float) -> Iterator[str]:
+    """What a process prints, as it comes, until it has ended. Raises TimeoutExpired."""
+    assert process.stdout
+    deadline, pipe, rest = time.monotonic() + timeout, process.stdout.fileno(), b""
+    while (left := deadline - time.monotonic()) > 0 and select.select([pipe], [], [], left)[0]:
+        if not (chunk := os.read(pipe, 2**16)):
+            yield rest.decode(errors="replace")
+            process.wait(deadline - time.monotonic())
+            return
+        *lines, rest = (rest + chunk).split(b"\n")
+        yield from (line.decode(errors="replace") + "\n" for line in lines)
+    raise subprocess.TimeoutExpired(process.args, timeout)
+
+
+def logged(
+    title: str, log_name: str, *commands: Command, timeout: float = LONG, **options: Any
+) -> str:
     """Run programs as one step, with progress and a log, and return what they printed."""
     path = paths.build_dir("logs") / f"{log_name}.log"
     lines = []
@@ -85,10 +139,13 @@ def logged(title: str, log_name: str, *commands: Command, **options: Any) -> str
             with spawn(
                 command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, **options
             ) as process:
-                for line in process.stdout or ():
-                    lines.append(line)
-                    log.write(line)
-                    update(line.strip())
-                if process.wait() != 0:
+                try:
+                    for line in lines_of(process, timeout):
+                        lines.append(line)
+                        log.write(line)
+                        update(line.strip())
+                except subprocess.TimeoutExpired:
+                    lines.append(str(overdue(Path(command[0]).name, timeout)))
+                if process.returncode != 0:
                     raise failure(title, "".join(lines), path)
     return "".join(lines)

@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pgseries.system import account, packages, shell
-from pgseries.system.ui import Failure, step
+from pgseries.system.ui import Failure, console, step
 
 SIZE = 12 * 2**30
 IOPS = 3000
@@ -33,7 +33,7 @@ class Volume:
     path: Path
 
     def mount(self) -> None:
-        shell.output(["mount", self.device, self.path])
+        shell.output(["mount", self.device, self.path], timeout=shell.QUICK)
 
     @contextmanager
     def read_ahead(self, kilobytes: int) -> Iterator[None]:
@@ -52,7 +52,7 @@ class Volume:
             if not self.path.is_mount() or shell.succeeds(["umount", self.path]):
                 return
             time.sleep(0.1)
-        shell.output(["umount", "--lazy", self.path])
+        shell.output(["umount", "--lazy", self.path], timeout=shell.QUICK)
 
     def cut_power(self) -> None:
         """Discard all that has not reached the device, and mount what is left."""
@@ -85,6 +85,14 @@ def require(option: str, parent: Path, throttled: bool) -> None:
     packages.require(packages.VOLUME | (packages.THROTTLE if throttled else {}))
 
 
+def take_down(*command: str | Path) -> None:
+    """A failure is shown, but must not hide the error that ended the run."""
+    try:
+        shell.output(command, timeout=shell.QUICK)
+    except Failure as error:
+        console.print(str(error))
+
+
 def serve_throttled(image: Path, stack: ExitStack) -> Path:
     """Pass the image through QEMU's throttle, and return it as a file again."""
 
@@ -94,10 +102,11 @@ def serve_throttled(image: Path, stack: ExitStack) -> Path:
         process = stack.enter_context(
             shell.spawn(command, cwd=image.parent, stdout=file, stderr=file)
         )
-        while not product.exists():
+        for _ in shell.polling(f"{command[0]} to start", shell.QUICK):
+            if product.exists():
+                return
             if process.poll() is not None:
                 raise shell.failure(command[0], log.read_text())
-            time.sleep(0.05)
 
     serve(
         image.with_name("pid"),
@@ -112,7 +121,7 @@ def serve_throttled(image: Path, stack: ExitStack) -> Path:
     fuse = image.with_name("fuse")
     fuse.mkdir()
     serve(fuse / "disk", "nbdfuse", "-C", "1", "fuse/disk", "--unix", "socket")
-    stack.callback(shell.succeeds, ["umount", fuse])
+    stack.callback(take_down, "umount", fuse)
     return fuse / "disk"
 
 
@@ -127,10 +136,11 @@ def scratch(parent: Path, throttled: bool) -> Iterator[Volume]:
             image.touch(0o600)
             os.truncate(image, SIZE)
             eager = "lazy_itable_init=0,lazy_journal_init=0,nodiscard"  # no background writes
-            shell.output(["mkfs.ext4", "-q", "-E", eager, image])
+            shell.output(["mkfs.ext4", "-q", "-E", eager, image], timeout=shell.QUICK)
             backing = serve_throttled(image, stack) if throttled else image
-            device = Path(shell.output(["losetup", "--find", "--show", "--direct-io=on", backing]))
-            stack.callback(shell.succeeds, ["losetup", "--detach", device])
+            attach: shell.Command = ["losetup", "--find", "--show", "--direct-io=on", backing]
+            device = Path(shell.output(attach, timeout=shell.QUICK))
+            stack.callback(take_down, "losetup", "--detach", device)
             volume = Volume(device, folder / "mount")
             volume.path.mkdir()
             stack.callback(volume.unmount)

@@ -15,13 +15,13 @@ from time import monotonic
 from rich.table import Table
 
 from pgseries.build import dist, flavors
-from pgseries.series import git, patchset
+from pgseries.series import git, patchset, topics
 from pgseries.server import cluster
 from pgseries.system import account, packages, paths, shell
 from pgseries.system.ui import Failure, console
 from pgseries.verify import testing
 
-TEST = flavors.FLAVORS["test"]
+TEST = flavors.TEST
 NO_LIBRARIES = f"{flavors.BARE} {flavors.TESTED}"  # for targets of which only the C library is here
 JOBS = f"-j{len(os.sched_getaffinity(0))}"
 FUZZER_FLAGS = (
@@ -71,7 +71,7 @@ def take_turn(home: str, name: str, tree: str, suites: list[str]) -> str:
 
 
 def commit(name: str) -> str:
-    """Each patch on top of those before it in its topic: no warning, and its own tests"""
+    """Each patch on top of those that it builds on: no warning, and its own tests"""
     patches = flavors.partial_flavors()[name]
     tree, before = git.tree_with(patches), git.tree_with(patches[:-1])
     suites = own_suites(tree, before) or own_suites(tree) or ["regress"]
@@ -79,14 +79,13 @@ def commit(name: str) -> str:
 
 
 def topic(name: str) -> str:
-    """Each topic alone on the release: the regression suite and its own tests"""
-    tree = git.tree_with(sorted(paths.PATCHES.glob(f"{name}/*.patch")))
+    """Each topic with only those that it builds on: the regression suite and their tests"""
+    tree = git.tree_with(topics.stack(name))
     return take_turn("topics", name, tree, ["regress", *own_suites(tree)])
 
 
 def autoconf() -> str:
     """The source tarball of `dist`: ./configure, make check, and the series' modules"""
-    packages.require(packages.AUTOCONF)
     with flavors.locked("autoconf") as work:
         shutil.rmtree(work / "obj", ignore_errors=True)
         dist.pack_source("postgresql", work / "source.tar.gz")
@@ -106,7 +105,6 @@ def autoconf() -> str:
 
 def headers() -> str:
     """Upstream's headerscheck, as C and as C++, on the headers that the series touches"""
-    packages.require(packages.HEADERS)
     names = [name for name in testing.changed_files(whole_series()) if name.endswith(".h")]
     with built("test", TEST) as work, cluster.scratch_dir(paths.build_dir("scratch")) as ours:
         src = work / "src"
@@ -122,7 +120,6 @@ def headers() -> str:
 
 def manual() -> str:
     """The SGML manual, validated and built as HTML"""
-    packages.require(packages.MANUAL)
     with flavors.locked("manual") as work:
         flavors.configure("manual", whole_series(), f"{flavors.BARE} -Ddocs=enabled")
         flavors.step("Building the manual", "manual", ["ninja", "html"])
@@ -131,7 +128,6 @@ def manual() -> str:
 
 def clang() -> str:
     """Built with clang"""
-    packages.require(packages.CLANG)
     with built("clang", TEST, "clang"):
         return test("clang")
 
@@ -149,7 +145,6 @@ def sanitizers() -> str:
 
 def fuzz() -> str:
     """A minute of libFuzzer on page compaction, against the reference, with both sanitizers"""
-    packages.require(packages.FUZZ)
     findings = account.give(paths.build_dir("fuzz"))
     corpus, program = account.give(findings / "corpus"), findings / "fuzzer"
     with built("test", TEST) as work:
@@ -171,7 +166,6 @@ def fuzz() -> str:
 
 def thirty_two_bit() -> str:
     """Built for i686"""
-    packages.require(packages.I386)
     with built("32-bit", NO_LIBRARIES, "i686-linux-gnu-gcc"):
         return test("32-bit")
 
@@ -207,7 +201,6 @@ def configure_for(home: str, system: str, cpu: str, triplet: str, options: str) 
 
 def aarch64() -> str:
     """The compaction tests on aarch64, under qemu-user"""
-    packages.require(packages.AARCH64)
     with flavors.locked("aarch64") as work:
         prefix, logs = paths.build_root() / "aarch64", work / "obj" / "testrun"
         for folder in (prefix, logs):
@@ -242,7 +235,6 @@ def aarch64() -> str:
 
 def mingw() -> str:
     """The server and the series' modules, compiled and linked for Windows but not run"""
-    packages.require(packages.MINGW)
     options = NO_LIBRARIES.replace("-Doptimization=g", "-Doptimization=0 -Db_pch=true")
     files = "\n".join(testing.changed_files(whole_series()))
     modules = [f"{m[1]}.dll" for m in re.finditer(r"(src/test/modules/(\w+)/\2)\.c\b", files)]
@@ -267,6 +259,16 @@ PARTS = {
     "aarch64": aarch64,
     "mingw": mingw,
 }
+PACKAGES = {
+    "autoconf": packages.AUTOCONF,
+    "headers": packages.HEADERS,
+    "manual": packages.MANUAL,
+    "clang": packages.CLANG,
+    "fuzz": packages.FUZZ,
+    "32-bit": packages.I386,
+    "aarch64": packages.AARCH64,
+    "mingw": packages.MINGW,
+}
 
 
 def describe() -> None:
@@ -276,16 +278,27 @@ def describe() -> None:
 
 def select(names: list[str]) -> dict[str, Callable[[], str]]:
     """A group stands for its members, each of which can also be named."""
-    commits = list(flavors.partial_flavors())
-    members = {"commits": commits, "topics": sorted({str(Path(n).parent) for n in commits})}
+    members = {"commits": list(flavors.partial_flavors()), "topics": topics.names()}
     known = {n: partial(GROUPS[group], n) for group in GROUPS for n in members[group]} | PARTS
     names = [each for name in names or list(known) for each in members.get(name, [name])]
     if unknown := [name for name in names if name not in known]:
         raise Failure(
             f"Unknown part {unknown[0]!r}. Choose from: {', '.join([*GROUPS, *PARTS])}; "
-            "or name a topic, or a patch as in recovery/0002."
+            "or name a topic, or a patch as TOPIC/0001."
         )
     return {name: known[name] for name in names}
+
+
+def install_packages(names: list[str]) -> dict[str, Failure]:
+    """Ask any questions now, not hours into the run. Return why some parts cannot run."""
+    obstacles = {}
+    for name in names:
+        try:
+            packages.require(PACKAGES.get(name, {}))
+        except Failure as error:
+            obstacles[name] = error
+            console.print(f"The part {name} cannot run; the others go on.")
+    return obstacles
 
 
 def run(names: list[str]) -> None:
@@ -295,11 +308,14 @@ def run(names: list[str]) -> None:
     patchset.ensure()
     patchset.require_exported()
     whole_series()
+    obstacles = install_packages(list(parts))
     table, failed = Table("Part", "Result", "Time", "Details", box=None), []
     for name, part in parts.items():
         console.print(f"== {name}")
         start = monotonic()
         try:
+            if name in obstacles:
+                raise obstacles[name]
             details = part()
         except (Failure, OSError) as error:
             console.print(str(error))

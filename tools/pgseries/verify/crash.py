@@ -6,17 +6,29 @@ import subprocess
 import time
 from collections import Counter
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
+from pgseries.build import flavors
 from pgseries.server import cluster
-from pgseries.system import paths, shell
+from pgseries.system import paths, shell, volume
 from pgseries.system.ui import Failure, console, step
 
-SCRIPTS = paths.ROOT / "bench" / "crash"
+SCRIPTS = paths.DATA / "bench" / "crash"
 CLIENTS = 4
+DEADLINE = 600  # seconds for one client, which a healthy server answers in a few
 
 Commits = Counter[tuple[int, int]]  # how many were acknowledged, by round and client
+
+
+@dataclass(frozen=True)
+class Options:
+    directory: Path
+    rounds: int
+    seed: int
+    power_cut: bool = False
 
 
 def choose_settings(rng: random.Random, number: int) -> dict[str, object]:
@@ -58,10 +70,10 @@ def work_and_crash(
         time.sleep(rng.uniform(0.2, 1.5))
         for process in processes:
             if process.poll() is not None:
-                raise shell.failure("pgbench", process.communicate()[0], server.log)
+                raise shell.failure("pgbench", process.communicate(timeout=DEADLINE)[0], server.log)
         server.crash()
         for process in processes:
-            process.communicate()
+            process.communicate(timeout=DEADLINE)
     lines = [line.split() for path in logs.glob("acks.*") for line in path.read_text().splitlines()]
     return Counter((number, int(client)) for client, _, micros, *_ in lines if micros.isdigit())
 
@@ -84,17 +96,19 @@ def check_commits(acknowledged: Commits, stored: str) -> None:
 
 
 def check(server: cluster.Server, acknowledged: Commits, scripts: Path) -> None:
-    stored = server.sql("SELECT round, client, count(*), max(n) FROM history GROUP BY 1, 2")
-    check_commits(acknowledged, stored)
-    if wrong := server.run(*cluster.PSQL, "-f", scripts / "balances.sql"):
+    client = partial(server.run, timeout=DEADLINE)
+    stored = "SELECT round, client, count(*), max(n) FROM history GROUP BY 1, 2"
+    check_commits(acknowledged, client(*cluster.PSQL, "-c", stored))
+    if wrong := client(*cluster.PSQL, "-f", scripts / "balances.sql"):
         raise Failure(f"Balances disagree with the history:\n{wrong}")
-    server.run("pg_amcheck", "--heapallindexed", "--checkunique", "--schema=public")
+    client("pg_amcheck", "--heapallindexed", "--checkunique", "--schema=public")
 
 
 def run(
-    bin_dir: Path, directory: Path, rounds: int, seed: int, cut_power: Callable[[], None] | None
+    bin_dir: Path, options: Options, cut_power: Callable[[], None] | None = None
 ) -> Counter[str]:
     """Return how much was put to the test; any loss is a Failure."""
+    rounds, seed = options.rounds, options.seed
     rng = random.Random(seed)
     log = paths.build_dir("logs") / f"crash-{seed}-{os.getpid()}.log"
     acknowledged: Commits = Counter()
@@ -102,14 +116,17 @@ def run(
     after_crash = cut_power or (lambda: None)
     console.print(f"Seed {seed}")
 
-    with cluster.scratch_dir(directory) as folder, step("Crashing and recovering") as update:
+    with (
+        cluster.scratch_dir(options.directory) as folder,
+        step("Crashing and recovering") as update,
+    ):
         data, scripts = folder / "data", cluster.copy_scripts(SCRIPTS, folder)
         cluster.initdb(bin_dir, data)
         with cluster.start(bin_dir, data, choose_settings(rng, 0), log) as server:
             server.wait_for()
-            server.run(*cluster.PSQL, "-f", scripts / "setup.sql")
+            server.run(*cluster.PSQL, "-f", scripts / "setup.sql", timeout=DEADLINE)
             server.shut_down()
-        shell.output(["sync", "--file-system", data])
+        shell.output(["sync", "--file-system", data], timeout=DEADLINE)
 
         for number in range(1, rounds + 2):
             update(f"round {min(number, rounds)} of {rounds}, {acknowledged.total()} commits")
@@ -143,3 +160,20 @@ def run(
     if not (tally["commits"] and tally["checkpoints"]):
         raise Failure("No commit or no checkpoint completed, which proves nothing. Add --rounds.")
     return tally
+
+
+def command(options: Options, flavor: str) -> None:
+    cut = options.power_cut
+    if cut:
+        volume.require("--power-cut", options.directory, throttled=False)
+    bin_dir = flavors.build(flavor).bin
+    with volume.scratch(options.directory, throttled=False) if cut else nullcontext() as disk:
+        if disk:
+            tally = run(bin_dir, replace(options, directory=disk.path), disk.cut_power)
+        else:
+            tally = run(bin_dir, options)
+    console.print(
+        f"{options.rounds} {'power cuts' if cut else 'kills'}, {tally['interrupted']} of them in "
+        f"mid-checkpoint, around {tally['checkpoints']} complete checkpoints: "
+        f"all {tally['commits']} commits were kept."
+    )

@@ -1,5 +1,6 @@
 """The test command: lint, the tooling's tests, and PostgreSQL's suites."""
 
+import json
 import os
 import re
 import shutil
@@ -7,15 +8,18 @@ import signal
 import sys
 from collections import Counter
 from pathlib import Path
+from xml.etree import ElementTree
 
 from pgseries.build import flavors
-from pgseries.series import git, patchset
+from pgseries.series import git, patchset, topics
 from pgseries.server import cluster
 from pgseries.system import account, packages, paths, shell
 from pgseries.system.ui import Failure, console
 
 PYTHON = [sys.executable, "-m"]
-JOBS = len(os.sched_getaffinity(0)) + 1  # tests spend part of their time waiting
+CPUS = len(os.sched_getaffinity(0))
+# Tests spend part of their time waiting. PostgreSQL's own CI runs two of its tests on each CPU.
+PYTEST_JOBS, MESON_JOBS = CPUS + 1, 2 * CPUS
 
 
 def lint_tooling() -> None:
@@ -31,16 +35,21 @@ def lint_tooling() -> None:
 
 
 def check_round_trip() -> None:
-    """The patches must be just what an export writes, and each topic must stand alone."""
+    """The patches must be just what an export writes, and each topic must name its bases."""
     patches = patchset.read_patches()
     again = patchset.render(patchset.assemble(git.UPSTREAM, list(patches)))
     if differing := [n for n in sorted(patches | again) if patches.get(n) != again.get(n)]:
         raise Failure(
             f"Apply and export would change {', '.join(differing)}. Run ./pgseries export."
         )
-    for topic in sorted({Path(name).parent for name in patches}):
-        patchset.assemble(git.UPSTREAM, [name for name in patches if Path(name).parent == topic])
-    console.print("The round trip changes no byte, and each topic applies alone.")
+    for topic in topics.names():
+        stack, letter = topics.stack(topic), topics.cover_letter(topic)
+        try:
+            git.tree_with(stack)
+        except Failure as error:
+            advice = f"If {topic} needs other topics, name them in {letter}: 'Builds on: one, two'."
+            raise Failure(f"{error}\n{advice}") from error
+    console.print("The round trip changes no byte, and each topic applies on those that it names.")
 
 
 def lint_patches(tree: str, changed: list[str]) -> None:
@@ -62,9 +71,10 @@ def lint_patches(tree: str, changed: list[str]) -> None:
 
 def test_tooling(installs: dict[str, flavors.Install], world: bool) -> Counter[str]:
     env = {f"PGSERIES_{name.upper()}_BIN": str(i.bin) for name, i in installs.items()}
-    command = [*PYTHON, "pytest", "-q", f"-n{JOBS}", "--dist=worksteal", "--durations=10"]
-    command += [] if world else ["-m", "not world"]
-    output = shell.logged(
+    report = paths.build_dir("logs") / "pytest.xml"
+    command = [*PYTHON, "pytest", "-q", f"-n{PYTEST_JOBS}", "--dist=worksteal", "--durations=10"]
+    command += [f"--junit-xml={report}", *([] if world else ["-m", "not world"])]
+    shell.logged(
         "Testing the tooling",
         "pytest",
         command,
@@ -72,8 +82,23 @@ def test_tooling(installs: dict[str, flavors.Install], world: bool) -> Counter[s
         env=os.environ | env,
         stop=signal.SIGINT,  # lets the tests stop their servers
     )
-    summary = output.strip().splitlines()[-1]
-    return Counter({word: int(n) for n, word in re.findall(r"(\d+) (passed|skipped)", summary)})
+    return pytest_counts(report)
+
+
+def pytest_counts(report: Path) -> Counter[str]:
+    """Of a run without failures."""
+    cases = ElementTree.parse(report).iter("testcase")
+    return Counter("passed" if case.find("skipped") is None else "skipped" for case in cases)
+
+
+def meson_results(objects: Path) -> list[tuple[str, str]]:
+    """The name and the result of each test in meson's last run, without those of the set-up.
+
+    Meson logs a test as "PROJECT:SUITE / NAME", and PostgreSQL names its tests "SUITE/TEST".
+    """
+    with (objects / "meson-logs" / "testlog.json").open() as log:
+        tests = [(test["name"].split(" / ")[-1], test["result"]) for test in map(json.loads, log)]
+    return [(name, result) for name, result in tests if "/" in name]
 
 
 def changed_files(tree: str, base: str = git.UPSTREAM) -> list[str]:
@@ -92,10 +117,10 @@ def test_postgres(home: str, ours: list[str], world: bool = False, /, **env: str
     # Some upstream tests write beside their scripts.
     for folder in (flavors.work_dir(home) / "src").rglob("t/"):
         account.give(folder)
-    command = ["meson", "test", "--no-rebuild", f"--num-processes={JOBS}"]
+    command = ["meson", "test", "--no-rebuild", f"--num-processes={MESON_JOBS}"]
     command += [] if world else [f"--suite={suite}" for suite in ["setup", *ours]]
     try:
-        output = flavors.step("Testing PostgreSQL", home, command, **env)
+        flavors.step("Testing PostgreSQL", home, command, **env)
     except Failure as error:
         failed = sorted(str(mark.parent) for mark in objects.glob("testrun/*/*/test.fail"))
         raise Failure("\n".join([str(error), "Files of the failed tests:", *failed])) from error
@@ -108,14 +133,16 @@ def test_postgres(home: str, ours: list[str], world: bool = False, /, **env: str
             text = log.read_text(errors="replace")
             for reason in sorted(set(re.findall(r"# (?:skip|SKIP) (.*)", text))):
                 console.print(f"Skipped in {log.parents[2].name}/{log.parents[1].name}: {reason}")
-    results = re.findall(r"(\S+)/\S+ +(OK|SKIP) ", output)
-    if idle := [suite for suite in ours if (suite, "OK") not in results]:
+    results = meson_results(objects)
+    passed = {name.partition("/")[0] for name, result in results if result == "OK"}
+    if idle := [suite for suite in ours if suite not in passed]:
         raise Failure(f"No test of {idle[0]} ran.")
-    return Counter("passed" if result == "OK" else "skipped" for _, result in results)
+    return Counter("skipped" if result == "SKIP" else "passed" for _, result in results)
 
 
 def run(world: bool) -> None:
-    packages.require(packages.SOURCE | packages.BUILD | packages.TEST)
+    needed = packages.SOURCE | packages.BUILD | packages.TEST
+    packages.require(needed | packages.DIST if world else needed)
     lint_tooling()
     patchset.ensure()
     check_round_trip()

@@ -1,0 +1,84 @@
+"""Topics that build on others."""
+
+import subprocess
+import sys
+
+import pytest
+
+from pgseries.build import flavors
+from pgseries.series import topics
+from pgseries.system import paths
+from pgseries.system.ui import Failure
+
+
+@pytest.fixture
+def letters(monkeypatch, tmp_path):
+    """Four topics of two patches, and a function that writes their cover letters."""
+    monkeypatch.setattr(paths, "PATCHES", tmp_path)
+    for topic in "abcd":
+        (tmp_path / topic).mkdir()
+        for name in ("0001-x.patch", "0002-y.patch"):
+            (tmp_path / topic / name).touch()
+
+    def write(**texts):
+        for topic, text in texts.items():
+            (tmp_path / topic / "README.md").write_text(text, "utf-8-sig")
+
+    return write
+
+
+@pytest.mark.parametrize(
+    "letter",
+    ["Builds on: a, c", "# D\r\n\r\nBuilds on: c,a\r\nText, b.\r\n", "**Builds on:** `a`, `c`."],
+)
+def test_the_line_as_people_write_it(letters, letter):
+    letters(d=letter)
+    assert topics.bases("d") == ["a", "c"]
+
+
+def test_partial_flavor_has_the_bases_of_its_bases(letters):
+    letters(c="Builds on: a", d="Builds on: c")
+    stack = [f"{p.parent.name}{p.name[3]}" for p in flavors.partial_flavors()["d/0001"]]
+    assert stack == ["a1", "a2", "c1", "c2", "d1"]
+    assert topics.stack("b") == topics.patches("b")
+
+
+@pytest.mark.parametrize(
+    ("name", "fault"),
+    [("aa", "is no topic"), ("", "is no topic"), ("c", "does not sort"), ("d", "does not sort")],
+)
+def test_bad_name(letters, name, fault):
+    letters(c=f"Builds on: {name}")
+    with pytest.raises(Failure, match=rf"c/README.md .* '{name}', which {fault}.* on: a, b\."):
+        topics.stack("c")
+
+
+@pytest.fixture
+def stacked(series):
+    """The topic `upper` needs `one`, but not `two`."""
+    series.commit("topic: upper")
+    series.commit("Change c", "c.c", "newer\n")
+    series.run("export")
+    return series
+
+
+def test_round_trip_wants_the_bases_named(stacked):
+    def round_trip():
+        program = "from pgseries.verify import testing; testing.check_round_trip()"
+        command = [sys.executable, "-P", "-c", program]
+        return subprocess.run(command, env=stacked.env, capture_output=True, text=True, check=False)
+
+    assert "If upper needs other topics" in round_trip().stderr
+    (stacked.patches / "upper/README.md").write_text("Builds on: one\n")
+    assert round_trip().returncode == 0
+
+
+def test_mail_has_only_the_topic_and_names_its_bases(stacked):
+    (stacked.patches / "upper/README.md").write_text("# Upper\n\nBuilds on: one\n")
+    stacked.run("mail", "upper", "-v", 1)
+    letter, patch = sorted((stacked.root / "build/mail/upper-v1").iterdir())
+    assert "[PATCH v1 0/1] Upper" in letter.read_text()
+    assert "apply to PostgreSQL 1.0, on top of these series: one." in letter.read_text()
+    stacked.git("switch", "--detach", "upstream")
+    stacked.git("am", *sorted(stacked.patches.glob("one/*.patch")), patch)
+    assert (stacked.postgres / "c.c").read_text() == "newer\n"
