@@ -12,6 +12,7 @@ MESON = """
 project('tiny', 'c', default_options: ['warning_level=1'])
 program = executable('a', 'a.c')
 alias_target('testprep', program)
+add_test_setup('tmp_install', is_default: true)
 test('setup', find_program('true'), suite: 'setup')
 test('regress/regress', program, suite: 'regress')
 test('regress/skipped', find_program('sh'), args: ['-c', 'exit 77'], suite: 'regress')

@@ -45,9 +45,13 @@ def test_clone_of_another_user(user, open_dir):
     output = user.run("rebase", "--clone", clone, status=1)
     assert "no branch" not in output
     follow_advice(user, output)
-    # To fetch from the clone, git may want its .git named as well.
-    user.git("config", "--global", "--add", "safe.directory", clone / ".git")
-    assert "is on PostgreSQL 1.1" in user.run("rebase", "--clone", clone)
+    # To fetch from the clone, some versions of git want its .git named as well.
+    command = user.command("rebase", "--clone", clone)
+    done = subprocess.run(command, env=user.env, capture_output=True, text=True, check=False)
+    if done.returncode != 0:
+        follow_advice(user, done.stderr)
+        user.run("rebase", "--clone", clone)
+    assert 'version = "1.1"' in (user.root / "upstream.toml").read_text()
 
 
 def test_damaged_branch_is_not_taken_for_a_missing_one(series):

@@ -100,6 +100,7 @@ def step(title: str, home: str, *commands: shell.Command, **env: str) -> str:
     env |= {
         "CCACHE_DIR": str(account.give(paths.build_dir("ccache"))),
         "CCACHE_BASEDIR": str(work),
+        "CCACHE_DEPEND": "1",  # or ccache would run the preprocessor before each compilation
         "CCACHE_NOHASHDIR": "1",
     }
     log = f"{title.split()[0]}-{home}".lower()

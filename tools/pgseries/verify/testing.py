@@ -94,10 +94,10 @@ def pytest_counts(report: Path) -> Counter[str]:
 def meson_results(objects: Path) -> list[tuple[str, str]]:
     """The name and the result of each test in meson's last run, without those of the set-up.
 
-    Meson logs a test as "PROJECT:SUITE / NAME", and PostgreSQL names its tests "SUITE/TEST".
+    PostgreSQL names its tests "SUITE/TEST". Meson puts the project and the suite before that.
     """
     with (objects / "meson-logs" / "testlog.json").open() as log:
-        tests = [(test["name"].split(" / ")[-1], test["result"]) for test in map(json.loads, log)]
+        tests = [(re.split("[ :]", t["name"])[-1], t["result"]) for t in map(json.loads, log)]
     return [(name, result) for name, result in tests if "/" in name]
 
 
