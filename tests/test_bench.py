@@ -1,24 +1,28 @@
+import re
 import signal
 import subprocess
 import time
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 
 from conftest import TOOLS
-from pgseries.bench import report, runner, workload
+from pgseries.bench import report, runner, workload_file
+from pgseries.bench.kinds import KINDS, recovery
+from pgseries.bench.options import Rounds
 from pgseries.build.flavors import Install
-from pgseries.system import paths
+from pgseries.server import cluster
 from pgseries.system.ui import Failure
 
-VALID = 'description = "d"\nkind = "recovery"\nsetup = []\ncheck = "SELECT 1"\n'
-QUERY = 'description = "d"\nkind = "query"\nsetup = []\n'
+pytest_plugins = ["bench_fixtures"]
+
+VALID = 'description = "d"\nkind = "recovery"\nsetup = []\nwork = ["psql"]\ncheck = "SELECT 1"\n'
 
 
 def tiny(name):
     """A shipped workload, cut down to what a test can afford."""
-    chosen = workload.select([name])[0]
+    chosen = workload_file.select([name])[0]
     caps = {"partitions": 4, "rounds": 2, "seconds": 2, "tables": 20}
     fixed = {k: min(v, caps[k]) if k in caps else v for k, v in chosen.fixed.items()}
     settings = {"shared_buffers": "16MB", **chosen.settings}
@@ -30,15 +34,15 @@ def tiny(name):
     )
 
 
-def run(chosen, bin_dir, folder, flavors=("stock", "patched"), pairs=1):
-    options = runner.Options(0.002, pairs, 0, folder, folder)
+def run(chosen, bin_dir, folder, flavors=("stock", "patched"), pairs=1, **rounds):
     installs = {name: Install(bin_dir) for name in flavors}
-    return runner.run([replace(chosen, flavors=list(flavors))], installs, options)
+    chosen, place = replace(chosen, flavors=list(flavors)), runner.Place(folder, folder)
+    return runner.run([chosen], installs, Rounds(0.002, pairs, **rounds), place)
 
 
-@pytest.mark.parametrize("name", [each.name for each in workload.select(["all"])])
-def test_every_workload_runs(name, patched_bin, open_dir):
-    results = run(tiny(name), patched_bin, open_dir, ["patched"])
+@pytest.mark.parametrize("name", [each.name for each in workload_file.select(["all"])])
+def test_every_workload_runs(name, quick_bin, open_dir):
+    results = run(tiny(name), quick_bin, open_dir, ["patched"])
     with report.loaded(open_dir / "results.json") as saved:
         assert saved == results
     assert len(results["workloads"]) == sum(map(len, tiny(name).series().values()))
@@ -49,40 +53,40 @@ def test_every_workload_runs(name, patched_bin, open_dir):
     assert not [path for path in open_dir.iterdir() if path.is_dir()]
 
 
-def test_order_alternates_and_pairs_are_added(monkeypatch, patched_bin, open_dir):
+def test_order_alternates_and_pairs_are_added(monkeypatch, quick_bin, open_dir):
     order = []
 
     def fake_run(self, flavor, bin_dir):
         order.append(flavor[0])
         return {"seconds": 1 if flavor == "patched" else 2}
 
-    monkeypatch.setattr(runner.KINDS["recovery"], "run", fake_run)
+    monkeypatch.setattr(KINDS["recovery"], "run", fake_run)
     chosen = replace(tiny("hot"), flavors=["classic", "stock", "patched"])
-    installs = {name: Install(patched_bin) for name in chosen.flavors}
-    runner.run([chosen], installs, runner.Options(0.002, 2, 40, open_dir, open_dir))
+    installs = {name: Install(quick_bin) for name in chosen.flavors}
+    runner.run([chosen], installs, Rounds(0.002, 2, 40), runner.Place(open_dir, open_dir))
     assert "".join(order) == "csp" + "psc" + "sp" + "ps" + "sp" + "ps"
 
 
-def test_interleaved_replay(patched_bin, open_dir):
+def test_interleaved_replay(quick_bin, open_dir):
     chosen = replace(tiny("hot"), kind="interleaved")
-    results = run(chosen, patched_bin, open_dir, ["stock", "recovery/0001"], pairs=2)
+    results = run(chosen, quick_bin, open_dir, ["stock", "recovery/0001"], pairs=2)
     assert [len(runs) for runs in results["workloads"]["hot"]["samples"].values()] == [2, 2]
     assert "Replay CPU" in report.write(results, open_dir).read_text()
 
 
-def test_replay_reads_are_counted(patched_bin, open_dir):
+def test_replay_reads_are_counted(quick_bin, open_dir):
     def reads(pool):
         settings = {"shared_buffers": pool}
         chosen = replace(tiny("small-pool"), scaled={"rows": 20_000_000, "updates": 500_000})
-        results = run(replace(chosen, settings=settings), patched_bin, open_dir, ["stock"])
+        results = run(replace(chosen, settings=settings), quick_bin, open_dir, ["stock"])
         return results["workloads"]["small-pool"]["samples"]["stock"][0]["reads"]
 
     # The large pool gets every page from an image in the WAL.
     assert reads("16MB") < 10 < 500 < reads("256kB")
 
 
-def test_standby_lag_falls_to_zero_under_readers(patched_bin, open_dir):
-    results = run(tiny("standby-reads"), patched_bin, open_dir, ["patched"])
+def test_standby_lag_falls_to_zero_under_readers(quick_bin, open_dir):
+    results = run(tiny("standby-reads"), quick_bin, open_dir, ["patched"])
     (sample,) = results["workloads"]["standby-reads"]["samples"]["patched"]
     lag = [megabytes for _, megabytes in sample["lag"]]
     assert lag == sorted(lag, reverse=True)
@@ -90,16 +94,18 @@ def test_standby_lag_falls_to_zero_under_readers(patched_bin, open_dir):
     assert sample["read_tps"] > 0
 
 
-def test_failing_readers_fail_the_run(patched_bin, open_dir):
+def test_failing_readers_fail_the_run(quick_bin, open_dir):
     chosen = replace(tiny("standby-reads"), readers="pgbench -n -f missing.sql")
     with pytest.raises(Failure, match=r"(?s)readers of .*missing.sql"):
-        run(chosen, patched_bin, open_dir)
+        run(chosen, quick_bin, open_dir)
 
 
-def test_standby_with_other_rows_fails_the_run(patched_bin, open_dir):
+def test_standby_with_other_rows_fails_the_run(quick_bin, open_dir):
     chosen = replace(tiny("standby"), check="SELECT pg_is_in_recovery()")
-    with pytest.raises(Failure, match="Wrong result: stock on standby"):
-        run(chosen, patched_bin, open_dir)
+    with pytest.raises(
+        Failure, match=r"(?s)standby.toml differs on both sides.*stock gave t, not f"
+    ):
+        run(chosen, quick_bin, open_dir)
 
 
 @pytest.mark.parametrize(
@@ -117,7 +123,7 @@ def test_workload_that_the_machine_cannot_run_is_skipped(project, line, message)
 
 
 @pytest.mark.parametrize("kind", ["recovery", "interleaved"])
-def test_wrong_result_fails_the_run(kind, patched_bin, open_dir):
+def test_lost_rows_fail_the_run(kind, quick_bin, open_dir):
     # Recovery empties an unlogged table.
     lossy = replace(
         tiny("hot"),
@@ -125,9 +131,86 @@ def test_wrong_result_fails_the_run(kind, patched_bin, open_dir):
         setup=["psql -c 'CREATE UNLOGGED TABLE t AS SELECT 1'"],
         work=["psql -c 'CREATE TABLE u ()'"],
     )
-    with pytest.raises(Failure, match="Wrong result: stock on hot"):
-        run(lossy, patched_bin, open_dir)
+    with pytest.raises(Failure, match=r"(?s)hot.toml differs on both sides.*stock gave 0\|, not 1"):
+        run(lossy, quick_bin, open_dir)
     assert not list(open_dir.iterdir())
+
+
+def test_check_that_reads_a_sequence_blames_no_build(quick_bin, open_dir):
+    chosen = replace(
+        tiny("hot"),
+        setup=["psql -c 'CREATE SEQUENCE s'"],
+        work=["""psql -c "SELECT nextval('s')" """],
+        check="SELECT last_value FROM s",
+    )
+    with pytest.raises(Failure, match="differs on both sides") as raised:
+        run(chosen, quick_bin, open_dir)
+    message = str(raised.value)
+    assert re.findall(r"(\w+) gave 33, not 1", message) == ["stock", "patched"]
+    assert "sequences jump ahead" in message
+    assert "trust" not in message
+
+
+@pytest.mark.parametrize(
+    ("sides", "message"),
+    [
+        (["patched", "stock"], "(?s)Wrong result: patched on hot, where stock .* do not trust"),
+        (["patched"], "no other side"),
+    ],
+)
+def test_wrong_result_of_one_side(sides, message, monkeypatch, quick_bin, open_dir):
+    def lose_a_row(trial, flavor, server):
+        server.sql("DELETE FROM t WHERE a = 1" if flavor == "patched" else "SELECT")
+        verify(trial, flavor, server)
+
+    verify = recovery.Recovery.verify
+    monkeypatch.setattr(recovery.Recovery, "verify", lose_a_row)
+    with pytest.raises(Failure, match=message):
+        run(tiny("hot"), quick_bin, open_dir, sides)
+
+
+def test_work_that_writes_no_wal_is_refused(quick_bin, open_dir):
+    chosen = replace(tiny("hot"), setup=[], work=["psql -c ''"], check="SELECT 1")
+    with pytest.raises(Failure, match="writes no WAL"):
+        run(chosen, quick_bin, open_dir)
+
+
+def test_endless_work_meets_the_deadline(quick_bin, open_dir):
+    chosen = replace(tiny("hot"), setup=["psql -c 'SELECT pg_sleep(600)'"])
+    with pytest.raises(Failure, match=r"Gave up waiting for .* after 1 s"):
+        run(chosen, quick_bin, open_dir, deadline=1)
+    assert not list(open_dir.iterdir())
+
+
+def test_outage_is_durable_cold_unpinned_and_split(monkeypatch, quick_bin, open_dir):
+    def look(trial, flavor, server):
+        seen.append(server.sql("SHOW fsync"))
+        wal = ["-p", trial.folder / "copy", "-s", server.sql(START), "-r", "LogicalMessage", "-n1"]
+        seen.append(server.run("pg_waldump", *wal))
+
+    START, seen = "SELECT redo_lsn FROM pg_control_checkpoint()", []
+    monkeypatch.setattr(KINDS["outage"], "verify", look)
+    monkeypatch.setattr(recovery, "pin", lambda _: seen.append("pinned"))
+    monkeypatch.setattr(
+        "pgseries.bench.kinds.outage.drop_from_cache", lambda _: seen.append("cold")
+    )
+    chosen = tiny("scattered")
+    chosen = replace(chosen, settings=chosen.settings | {"fsync": "off", "synchronous_commit": 0})
+    results = run(chosen, quick_bin, open_dir, ["stock"])
+    assert seen[:2] == ["cold", "on"]
+    assert re.search(r"tx: +[1-9].* transactional", seen[2])
+    (sample,) = results["workloads"]["scattered"]["samples"]["stock"]
+    phases = [sample[f"{phase}_seconds"] for phase in ("before", "redo", "after")]
+    assert min(phases) >= 0
+    assert sum(phases) == pytest.approx(sample["seconds"], abs=0.003)
+
+
+def test_device_writes_in_memory_are_unknown(quick_bin, open_dir):
+    with cluster.scratch_dir(Path("/dev/shm")) as folder:
+        results = run(tiny("ckpt-dense"), quick_bin, folder, ["stock"])
+    header, row = report.main_rows(results["workloads"])
+    assert row[header.index("Device writes")] == "unknown"
+    assert int(row[header.index("Write calls")]) > 0
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
@@ -154,6 +237,8 @@ def test_interrupt_leaves_nothing(number, project, patched_bin, open_dir):
     ("args", "message"),
     [
         ("-w nope", "Unknown workload 'nope'. Choose from: "),
+        ("-w {root}/nope.toml", "nope.toml: No such file"),
+        ("--clients 2", "--clients needs --script"),
         ("-f nope", "Unknown flavor 'nope'"),
         ("-f recovery/0099", "Unknown flavor 'recovery/0099'"),
         ("-w vacuum --interleave", "is for recovery workloads"),
@@ -165,49 +250,3 @@ def test_bad_arguments_fail_before_any_build(project, args, message):
     (project.root / "bench").symlink_to(TOOLS.parent / "bench")
     assert message in project.run("bench", *args.format(root=project.root).split(), status=1)
     assert not project.postgres.exists()
-
-
-@pytest.mark.parametrize(
-    ("text", "message"),
-    [
-        (VALID + "colour = 1", "colour"),
-        (VALID + "target = 'high'", "target has the wrong type"),
-        (VALID + "work = ['pgbench -t {n}']", "variable 'n'"),
-        (VALID.replace("recovery", "other"), "kind must be"),
-        (VALID + "=", "line 5"),
-        (VALID.replace("check", "#"), "check is missing"),
-        (VALID + "sweep = { work_mem = '1MB' }", "two or more values"),
-        (VALID + "sweep = { a = [1, 2], b = [1, 2] }", "one name"),
-        (VALID + "sweep = { a = [1, 2, 1] }", "different"),
-        (VALID + "scaled = { n = 1 }\nsweep = { n = ['1', '2'] }", "n is scaled"),
-        (VALID + "limit = 2", "need a sweep"),
-        (VALID + "sweep = { a = [1, 2] }\nlimit_base = 'old'", "one of the flavors"),
-        (VALID + "readers = 'pgbench -S'", "only for the kind standby"),
-        (VALID.replace("recovery", "standby") + "readers = 'psql'", "a pgbench command"),
-        (QUERY, "queries is missing"),
-        (QUERY + "queries = { q = 'SELECT {n}' }", "variable 'n'"),
-        (QUERY + "queries = { q = 1 }", "must be a string"),
-        (QUERY + "queries = { q = 'SELECT' }\nstatement = 'SELECT'", "must contain {query}"),
-    ],
-)
-def test_bad_workload_file_is_named(tmp_path, text, message):
-    (tmp_path / "w.toml").write_text(text)
-    with pytest.raises(Failure, match=f"w.toml.*{message}"):
-        workload.read(tmp_path / "w.toml")
-
-
-def test_workload_saved_on_windows(tmp_path):
-    (tmp_path / "w.toml").write_bytes(VALID.replace("\n", "\r\n").encode("utf-8-sig"))
-    assert workload.read(tmp_path / "w.toml").description == "d"
-
-
-@pytest.mark.parametrize("saved", sorted(paths.ROOT.glob("docs/results/*/results.json")))
-def test_published_results_give_the_published_report(saved, tmp_path):
-    with report.loaded(saved) as results:
-        page = report.write(results, tmp_path)
-    assert page.read_text() == saved.with_name("report.md").read_text()
-
-
-def test_other_json_is_refused(project):
-    (project.root / "other.json").write_text("{}")
-    assert "not a results file" in project.run("report", project.root / "other.json", status=1)

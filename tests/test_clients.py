@@ -1,4 +1,7 @@
-from pgseries.bench.kinds.clients import read_log, summarize
+import pytest
+
+from pgseries.bench.pgbench import read_log, summarize
+from pgseries.system.ui import Failure
 
 
 def test_pgbench_log_is_summarized(tmp_path):
@@ -21,3 +24,14 @@ def test_pgbench_log_is_summarized(tmp_path):
     assert sample["worst_by_second"] == [1, 0, 300]
     assert sample["checkpoints"] == [[0.5, 1.5], [2, 3]]
     assert sample["stalled"] == 66.7
+    assert sample["failed"] == 0
+
+
+def test_failures_are_not_counted_as_skipped(tmp_path):
+    outcomes = ["1000", "failed", "deadlock", "serialization", "skipped"]
+    (tmp_path / "pgbench.1").write_text("\n".join(f"0 1 {x} 0 100 5000" for x in outcomes))
+    transactions = list(read_log(tmp_path))
+    sample = summarize(transactions, "")
+    assert (sample["failed"], sample["skipped"], sample["tps"]) == (3, 20, 1)
+    with pytest.raises(Failure, match="no transaction: 3 failed, 1 were skipped"):
+        summarize(transactions[1:], "")

@@ -1,78 +1,146 @@
-"""Benchmarks of the user's installs, script and settings."""
+"""Benchmarks of the user's installs, workloads, script and settings."""
 
-import json
+import re
+from pathlib import Path
 
 import pytest
 
+from conftest import mock_program
+from pgseries.bench import machine, sides, workload_file
+from pgseries.build import flavors
+from pgseries.system.ui import Failure
+
+pytest_plugins = ["bench_fixtures"]
+
+# Every second transaction fails as a deadlock's victim does.
+HALF_FAIL = """
+INSERT INTO t VALUES (1);
+DO $$ BEGIN IF nextval('s') % 2 = 0 THEN RAISE deadlock_detected; END IF; END $$;
+"""
+
+
+def save(path, content):
+    path.write_text(content, "utf-8-sig", newline="\r\n")  # as on Windows
+    return path
+
 
 @pytest.fixture
-def bench(project, patched_bin):
-    """Run with files saved as on Windows, in a folder that the servers' account cannot read."""
-    folder = project.root / "my {files}"
-    folder.mkdir(mode=0o700)
-
-    def run(*args, status=0, **files):
-        files = {"script": "SELECT 1;", "settings": "shared_buffers = 16MB"} | files
-        for option, content in files.items():
-            (folder / option).write_text(content, "utf-8-sig", newline="\r\n")
-            args += (f"--{option}", folder / option)
-        sides = ["--stock", patched_bin, "--patched", patched_bin, "--dir=/dev/shm", "--scale=0.01"]
-        output = project.run("bench", *sides, "--pairs=1", "--seconds=1", *args, status=status)
-        assert not project.postgres.exists()
-        return output.replace(str(folder), "MINE")
+def bench(command, mine, quick_bin, monkeypatch):
+    def run(*args, **files):
+        monkeypatch.delattr(flavors, "build")
+        for option, content in ({"script": "SELECT 1;"} | files).items():
+            args += (f"--{option}", save(mine / option, content))
+        own = ["--stock", quick_bin, "--patched", quick_bin]
+        return command(*own, "--scale=0.01", "--seconds=1", *args)
 
     return run
 
 
 @pytest.mark.parametrize("measure", ["throughput", "recovery"])
-def test_own_script_and_settings(bench, project, patched_bin, measure):
-    bench(
+def test_own_script_and_settings(bench, open_dir, quick_bin, capsys, measure):
+    results = bench(
         f"--measure={measure}",
-        f"--output={project.root}/out",
         setup="CREATE TABLE t (t int, mem text CHECK (mem = '7MB'));\n",
         script="\\set n random(1, 9)\nINSERT INTO t VALUES (:n, current_setting('work_mem'));\n",
-        settings=f"work_mem = 7MB\nshared_buffers = 16MB\ndata_directory = '{project.root}'\n",
+        settings=f"work_mem = 7MB\nshared_buffers = 16MB\ndata_directory = '{open_dir}'\n",
     )
-    (result,) = json.loads((project.root / "out/results.json").read_text())["workloads"].values()
+    (result,) = results["workloads"].values()
     assert result["kind"] == measure
     assert {side: len(runs) for side, runs in result["samples"].items()} == {
         "stock": 1,
         "patched": 1,
     }
-    assert f"stock from {patched_bin}" in (project.root / "out/report.md").read_text()
+    page = (open_dir / "out/report.md").read_text()
+    assert f"stock from {quick_bin}" in page
+    assert re.search(r"\| patched \| PostgreSQL \d+.* compiled by .* \| [0-9a-f]{12} \|", page)
+    assert "**Warning:** stock and patched are the same program" in page
+    assert capsys.readouterr().out.count("WARNING: stock and patched are the same program") == 2
+
+
+def test_workload_in_a_folder_of_ones_own(command, mine):
+    save(mine / "schema.sql", "CREATE SEQUENCE s;\n\\i tables.sql\n")
+    save(mine / "tables.sql", "CREATE TABLE t (a int);\n")
+    save(mine / "order.sql", HALF_FAIL)
+    text = """
+        description = "Orders"
+        kind = "latency"
+        setup = ["psql -f schema.sql", "pgbench -n -t 4 -f order.sql"]
+        work = ["pgbench -n -t 10 -f order.sql"]
+        check = "SELECT 1 / (current_setting('my.list')::int[] = '{1,2}')::int"
+        flavors = ["stock"]
+        [settings]
+        shared_buffers = "16MB"
+        log_min_messages = "fatal"
+        my.list = "{1,2}"
+    """
+    result = command("-w", save(mine / "orders.toml", text))["workloads"]["orders"]
+    (sample,) = result["samples"]["stock"]
+    assert (result["failed"], sample["failed"], sample["skipped"]) == (2, 5, 0)
 
 
 @pytest.mark.parametrize(
     ("option", "content", "cause"),
     [
-        ("script", "\n\\sleep", "script:2: missing argument"),
+        ("script", "\n\\sleep", "MINE/script:2: missing argument"),
         ("script", "SELECT nope;", 'column "nope" does not exist'),
-        ("setup", "\nSELEC;", "setup:2: ERROR:  syntax error"),
+        ("setup", "\nSELEC;", "MINE/setup:2: ERROR:  syntax error"),
         ("settings", "work_men = 1MB", 'unrecognized configuration parameter "work_men"'),
     ],
 )
-def test_error_names_the_file_and_the_cause(bench, option, content, cause):
-    output = bench(status=1, **{"setup": "", option: content})
-    assert f"MINE/{option}" in output
-    assert cause in output
+def test_error_names_the_file_and_the_cause(bench, mine, option, content, cause):
+    with pytest.raises(Failure) as raised:
+        bench(**{"setup": "", "settings": "shared_buffers = 16MB", option: content})
+    message = str(raised.value).replace(str(mine), "MINE")
+    assert f"MINE/{option}" in message
+    assert cause in message
+    assert "/scripts/" not in message
 
 
 @pytest.mark.parametrize("option", ["--dir", "--output"])
 @pytest.mark.parametrize("below", ["", "new/deeper"])
-def test_data_directory_is_left_alone(bench, project, option, below):
-    (data := project.root / "data").mkdir()
+def test_data_directory_is_left_alone(bench, open_dir, option, below):
+    (data := open_dir / "data").mkdir()
     (data / "PG_VERSION").write_text("18\n")
-    assert "is a data directory" in bench(option, data / below, status=1)
+    with pytest.raises(Failure, match="is a data directory"):
+        bench(option, data / below)
     assert [path.name for path in data.iterdir()] == ["PG_VERSION"]
 
 
-def test_folder_without_an_install(bench, project):
-    assert f"{project.root} has no postgres" in bench("--stock", project.root, status=1)
+def test_folder_without_an_install(bench, open_dir):
+    with pytest.raises(Failure, match=f"{open_dir} has no postgres"):
+        bench("--stock", open_dir)
 
 
-def test_recovery_needs_one_major_version(bench, project):
-    (old := project.root / "old").mkdir()
+@pytest.mark.parametrize("measure", ["recovery", "outage"])
+def test_replay_needs_one_major_version(bench, open_dir, measure):
+    old = open_dir / "old"
     for program in ("postgres", "initdb", "psql", "pgbench"):
-        (old / program).write_text("#!/bin/sh\necho 'postgres (PostgreSQL) 1.0'\n")
-        (old / program).chmod(0o755)
-    assert "one major version" in bench("--measure=recovery", "--stock", old, status=1)
+        mock_program(old, program, "echo 'postgres (PostgreSQL) 1.0'")
+    with pytest.raises(Failure, match="one major version"):
+        bench(f"--measure={measure}", "--stock", old)
+
+
+@pytest.mark.parametrize(
+    ("stock", "patched", "expected"),
+    [
+        ("PostgreSQL", "PostgreSQL, patched by pgseries 1", []),
+        ("", "", []),  # the tool built both
+        ("", "PostgreSQL", ["--patched /b may be stock"]),
+        ("PostgreSQL, patched by pgseries 1", "", ["--stock /a is not stock"]),
+    ],
+)
+def test_side_that_is_not_what_its_name_says(stock, patched, expected):
+    known = {
+        "stock": sides.Side(Path("/a"), sha256="a", version=stock),
+        "patched": sides.Side(Path("/b"), sha256="b", version=patched),
+    }
+    assert [doubt.partition(":")[0] for doubt in sides.doubts(known)] == expected
+
+
+def test_outage_in_memory_gets_a_warning():
+    workloads = workload_file.select(["hot", "bank"])
+    (warning,) = machine.doubts(workloads, Path("/dev/shm"))
+    assert "/dev/shm IS IN MEMORY" in warning
+    assert "times of bank are" in warning
+    assert not machine.doubts(workloads[:1], Path("/dev/shm"))
+    assert not machine.doubts(workloads, Path("/proc"))

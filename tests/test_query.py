@@ -1,22 +1,25 @@
 import pytest
 
 from pgseries.bench import report, runner
+from pgseries.bench.options import Rounds
 from pgseries.bench.workload import Workload
 from pgseries.build.flavors import Install
 from pgseries.system.ui import Failure
+
+pytest_plugins = ["bench_fixtures"]
 
 WORK_MEM = {"work_mem": ["64MB", "64kB"]}
 
 
 @pytest.fixture
-def bench(patched_bin, open_dir):
+def bench(quick_bin, open_dir):
     def run(query, pairs=1, **keys):
         (open_dir / "workloads").mkdir()
         path = open_dir / "workloads" / "w.toml"
         keys |= {"settings": {"shared_buffers": "16MB"}, "flavors": ["stock"]}
-        chosen = Workload(path, "d", "query", [], queries={"q": query}, **keys)
-        options = runner.Options(1, pairs, 0, open_dir, open_dir)
-        return runner.run([chosen], {"stock": Install(patched_bin)}, options)
+        keys |= {"description": "d", "kind": "query", "setup": [], "queries": {"q": query}}
+        chosen, place = Workload(path=path, **keys), runner.Place(open_dir, open_dir)
+        return runner.run([chosen], {"stock": Install(quick_bin)}, Rounds(1, pairs), place)
 
     return run
 
@@ -32,7 +35,9 @@ def test_spill_is_measured(bench):
 
 
 def test_other_answer_fails_the_run(bench):
-    with pytest.raises(Failure, match=r"Wrong result: .* w.q gave 64kB, but the first .* 64MB"):
+    with pytest.raises(
+        Failure, match=r"Different results: stock on w.q gave 64kB, but the first .* 64MB"
+    ):
         bench("SHOW work_mem", sweep=WORK_MEM)
 
 

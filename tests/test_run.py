@@ -3,11 +3,6 @@ import signal
 import subprocess
 from pathlib import Path
 
-import pytest
-
-from pgseries.server import settings
-from pgseries.system.ui import Failure
-
 
 def test_psql_gets_a_scratch_server(project, patched_bin):
     project.env["PGSERVICE"] = "undefined"
@@ -28,43 +23,3 @@ def test_ctrl_c_is_left_to_psql(project, patched_bin):
             assert f"{number}\n" in process.stdout
             process.send_signal(signal.SIGINT if number == "1" else 0)
     assert process.returncode == 0
-
-
-def test_settings_saved_on_windows(tmp_path):
-    (tmp_path / "conf.d").mkdir()
-    (tmp_path / "conf.d/late.conf").write_text("jit = off")
-    lines = [
-        "Work_Mem 4MB # why",
-        "jit=on",
-        r"cluster_name = 'it''s #\'1'",
-        "include_dir 'conf.d'",
-        "include_if_exists = 'absent'",
-    ]
-    (tmp_path / "my.conf").write_text("\r\n".join(lines), "utf-8-sig")
-    expected = {"work_mem": "4MB", "jit": "off", "cluster_name": "it's #'1"}
-    assert settings.read(tmp_path / "my.conf") == expected
-
-
-@pytest.mark.parametrize(
-    "name",
-    ["data_directory", "External_PID_File", "archive_command", "log_directory", "primary_conninfo"],
-)
-def test_settings_that_reach_outside_are_left_out(tmp_path, name):
-    (tmp_path / "my.conf").write_text(f"{name} = 'real'\njit = off\n")
-    assert settings.read(tmp_path / "my.conf") == {"jit": "off"}
-
-
-@pytest.mark.parametrize(
-    ("content", "message"),
-    [
-        (b"\nwork_mem = 4 MB", "line 2: expected name = 'value'"),
-        (b"work_mem", "line 1"),
-        (b"include 'my.conf'", "includes itself"),
-        (b"include_dir 'absent'", "no folder"),
-        ("jit = off".encode("utf-16"), "not UTF-8"),
-    ],
-)
-def test_bad_settings_file_is_named(tmp_path, content, message):
-    (tmp_path / "my.conf").write_bytes(content)
-    with pytest.raises(Failure, match=f"my.conf.*{message}"):
-        settings.read(tmp_path / "my.conf")

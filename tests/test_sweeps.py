@@ -1,12 +1,13 @@
 """Sweeps and each patch's share, with made-up times in place of runs."""
 
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 
-from pgseries.bench import report, runner, workload
+from pgseries.bench import report, runner, workload_file
 from pgseries.bench.kinds.recovery import Recovery
+from pgseries.bench.options import Rounds
 from pgseries.build import flavors
 from pgseries.system import paths
 
@@ -21,10 +22,11 @@ def bench(monkeypatch, open_dir):
 
         monkeypatch.setattr(Recovery, "prepare", lambda trial, _: prepared.append(trial.folder))
         monkeypatch.setattr(Recovery, "run", fake_run)
-        chosen = replace(workload.select([name])[0], **changes)
+        chosen = replace(workload_file.select([name])[0], **changes)
         installs = dict.fromkeys(chosen.flavors, flavors.Install(Path()))
-        options = runner.Options(0.5, 1 if max_pairs else 6, max_pairs, open_dir, open_dir)
-        return report.write(runner.run([chosen], installs, options), open_dir).read_text()
+        rounds = Rounds(0.5, 1 if max_pairs else 6, max_pairs)
+        results = runner.run([chosen], installs, rounds, runner.Place(open_dir, open_dir))
+        return report.write(results, open_dir).read_text()
 
     run.prepared = prepared = []
     return run

@@ -113,10 +113,9 @@ def run_command(
     flavor: str, conf: Path | None, directory: Path | None, psql_args: tuple[str, ...]
 ) -> int:
     """Open psql on a scratch server, which is deleted when psql ends."""
-    values, directory = settings.read(conf), usable(directory)
+    directory = usable(directory)
     bin_dir = flavors.build(flavor).bin
-    if conf:
-        settings.try_out(conf, values, bin_dir, directory)
+    values = settings.read(conf, bin_dir, directory) if conf else {}
     return psql.run(bin_dir, directory, values, psql_args)
 
 

@@ -10,7 +10,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator
 from matplotlib.typing import ColorType
 
-from pgseries.bench.runner import KINDS, Results, by_series, speedups
+from pgseries.bench.kinds import KINDS
+from pgseries.bench.results import Results, by_series, speedups
 from pgseries.bench.trial import Sample
 from pgseries.bench.workload import magnitude
 

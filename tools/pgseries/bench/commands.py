@@ -1,48 +1,19 @@
 """The command lines of bench and report."""
 
-import fnmatch
 import math
-from contextlib import ExitStack
-from dataclasses import replace
-from datetime import datetime
-from functools import cache
+from os.path import isfile
 from pathlib import Path
+from typing import Any
 
 import click
 from click.core import ParameterSource
 
-from pgseries.bench import own, report, runner, workload
-from pgseries.bench.trial import VARIANTS
-from pgseries.build import flavors
-from pgseries.server import cluster, settings
-from pgseries.server.options import DIR_OPTION, SETTINGS_OPTION, usable
-from pgseries.system import packages, paths, volume, write_guard
+from pgseries.bench import own, plan, report, sides, workload_file
+from pgseries.bench.options import Rounds, Script, Sides, Storage
+from pgseries.server.options import DIR_OPTION, SETTINGS_OPTION
+from pgseries.system import shell, volume
 from pgseries.system.option_types import EXISTING_FOLDER, FILE, FOLDER, split
 from pgseries.system.ui import Failure, console
-
-SIDES = [*flavors.FLAVORS, *VARIANTS]
-
-
-def select_sides(patterns: list[str]) -> list[str]:
-    partial = list(flavors.partial_flavors())
-    names = [name for each in patterns for name in fnmatch.filter(partial, each) or [each]]
-    if unknown := [name for name in names if name not in (*SIDES, *partial)]:
-        raise Failure(
-            f"Unknown flavor {unknown[0]!r}. Choose from: {', '.join([*SIDES, *partial])}."
-        )
-    return list(dict.fromkeys(names))
-
-
-def runnable(workloads: list[workload.Workload], directory: Path | None) -> list[workload.Workload]:
-    kept = []
-    for each in workloads:
-        if reason := runner.obstacle(each, directory):
-            console.print(f"Skipping {each.name}: {reason}.")
-        else:
-            kept.append(each)
-    if not kept:
-        raise Failure("No workload is left to run.")
-    return kept
 
 
 def parse_scale(text: str) -> float | None:
@@ -59,11 +30,11 @@ def parse_scale(text: str) -> float | None:
 @click.command("bench")
 @click.option(
     "-w", "--workload", "names", multiple=True, default=["hot,partitions"], metavar="NAME,...",
-    help="Workloads, patterns such as 'ckpt-*', or 'all'.",
+    help="Workloads, patterns such as 'ckpt-*', 'all', or paths of your own TOML files.",
 )  # fmt: skip
 @click.option(
-    "-f", "--flavor", "side_names", multiple=True, metavar="NAME,...",
-    help=f"Sides to compare: {', '.join(SIDES)}; or a topic up to one patch, as in "
+    "-f", "--flavor", "flavors", multiple=True, metavar="NAME,...",
+    help=f"Sides to compare: {', '.join(sides.NAMES)}; or a topic up to one patch, as in "
     "recovery/0002 and 'recovery/*'.  [default: each workload's own]",
 )  # fmt: skip
 @click.option("--stock", type=EXISTING_FOLDER, metavar="BIN", help="Use this install as stock.")
@@ -71,8 +42,8 @@ def parse_scale(text: str) -> float | None:
 @click.option("--script", type=FILE, help="Your pgbench script, in place of a workload.")
 @click.option("--setup", type=FILE, help="SQL that makes its tables.  [default: pgbench's own]")
 @click.option(
-    "--measure", default="throughput", type=click.Choice(["throughput", "recovery"]),
-    help="The script's tps, or the replay of its WAL.",
+    "--measure", default="throughput", type=click.Choice(["throughput", "recovery", "outage"]),
+    help="The script's tps, the replay of its WAL, or the whole outage after a crash.",
 )  # fmt: skip
 @click.option("--clients", default=4, type=click.IntRange(1), help="How many run the script.")
 @click.option("--seconds", default=10, type=click.IntRange(1), help="How long they run it.")
@@ -92,93 +63,48 @@ def parse_scale(text: str) -> float | None:
 @click.option("--output", type=FOLDER, help="A new folder.  [default: build/results/TIME]")
 @click.option("--interleave", is_flag=True, help="Replay on one core at once; compare CPU time.")
 @click.option("--perf", is_flag=True, help="Add a perf profile of each flavor.")
+@click.option(
+    "--deadline", default=shell.LONG, type=click.IntRange(1), metavar="SECONDS",
+    help="Give up if one load, replay or query takes longer.",
+)  # fmt: skip
 @click.option("--list", "only_list", is_flag=True, help="List the workloads, and run nothing.")
 def bench_command(
-    names: tuple[str, ...],
-    side_names: tuple[str, ...],
-    stock: Path | None,
-    patched: Path | None,
-    script: Path | None,
-    setup: Path | None,
-    measure: str,
-    clients: int,
-    seconds: int,
-    conf: Path | None,
-    scale: str,
-    pairs: int,
-    max_pairs: int,
-    directory: Path | None,
-    throttle: bool,
-    read_ahead: int,
-    output: Path | None,
-    interleave: bool,
-    perf: bool,
-    only_list: bool,
+    names: tuple[str, ...], script: Path | None, only_list: bool, **values: Any
 ) -> None:
-    """Time recovery, checkpoints or queries on real clusters, and print stock against patched."""
+    """Time stock against patched on real clusters.
+
+    It times outages, replay, checkpoints or queries, prints a table, and writes a report.
+    """
     if only_list:
-        for each in workload.select(["all"]):
+        for each in workload_file.select(["all"]):
             console.print(f"{each.name:18} {each.description}")
         return
 
-    # Check every argument before the builds, which take minutes.
     context = click.get_current_context()
     given = {
         n for n in context.params if context.get_parameter_source(n) != ParameterSource.DEFAULT
     }
     if script and "names" in given:
         raise Failure("--script takes the place of --workload. Give one of them.")
-    if not script and (idle := given & {"setup", "measure", "clients", "seconds"}):
+    if not script and (idle := given & vars(Script.pick(values)).keys()):
         raise Failure(f"--{min(idle)} needs --script.")
+    if script and "deadline" not in given:
+        values["deadline"] += values["seconds"]
+    values["scale"] = parse_scale(values["scale"])
+    compared = Sides.pick(values)
     if script:
-        workloads = [context.with_resource(own.workload(script, setup, measure, clients, seconds))]
+        workloads = [own.workload(script, Script.pick(values))]
     else:
-        workloads = workload.select(split(names))
-    factor, values = parse_scale(scale), settings.read(conf)
-    named = {side: own.install(at) for side, at in (("stock", stock), ("patched", patched)) if at}
-    chosen = split(side_names) or (["stock", "patched"] if named else [])
-    workloads = [
-        replace(each, flavors=select_sides(chosen or each.flavors), settings=each.settings | values)
-        for each in workloads
-    ]
-    if interleave:
-        if others := [each.name for each in workloads if each.kind != "recovery"]:
-            raise Failure(f"--interleave is for recovery workloads, and {others[0]} is none.")
-        workloads = [replace(each, kind="interleaved") for each in workloads]
-    output = output or paths.build_root() / "results" / f"{datetime.now():%Y%m%d-%H%M%S}"
-    write_guard.require_new(output)
-    directory = usable(directory)
-    workloads = runnable(workloads, None if throttle else directory)
-    if perf:
-        packages.require(packages.PROFILE)
-    if throttle:
-        volume.require("--throttle", directory, throttled=True)
-
-    sides = dict.fromkeys(name for each in workloads for name in each.flavors)
-    build_once = cache(lambda flavor: named.get(flavor) or flavors.build(flavor))
-    installs = {side: build_once("stock" if side in VARIANTS else side) for side in sides}
-    if measure == "recovery" and len({cluster.major_version(i.bin) for i in installs.values()}) > 1:
-        raise Failure("--measure recovery needs one major version, so that all replay one WAL.")
-    if conf:
-        for install in set(installs.values()):
-            settings.try_out(conf, values, install.bin, directory)
-    output.mkdir(parents=True, exist_ok=True)
-    with ExitStack() as stack:
-        storage = ""
-        if throttle:
-            disk = stack.enter_context(volume.scratch(directory, throttled=True))
-            stack.enter_context(disk.read_ahead(read_ahead))
-            directory, storage = disk.path, f"{volume.THROTTLE} with {read_ahead} kB read-ahead"
-        options = runner.Options(factor, pairs, max_pairs, directory, output, perf, storage)
-        results = runner.run(workloads, installs, options)
-    report.show(results)
-    console.print(f"Results: {output}/results.json\nReport:  {report.write(results, output)}")
+        # A path may have a comma in it.
+        parts = [x for name in names for x in ([name] if isfile(name) else split((name,)))]
+        workloads = workload_file.select(parts, compared.named.values())
+    plan.bench(workloads, compared, Storage.pick(values), Rounds.pick(values))
 
 
 @click.command("report")
 @click.argument("results_file", type=FILE)
 def report_command(results_file: Path) -> None:
-    """Print saved results, and write their report beside them."""
+    """Print saved results, and write their report."""
     with report.loaded(results_file) as results:
         report.show(results)
         console.print(f"Report: {report.write(results, results_file.parent)}")

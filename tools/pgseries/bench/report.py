@@ -6,12 +6,14 @@ from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path
 from statistics import median
+from urllib.parse import quote
 
 from rich import box
 from rich.table import Table
 
 from pgseries.bench import stats
-from pgseries.bench.runner import FORMAT, KINDS, Results, by_series, costs, growth, speedups
+from pgseries.bench.kinds import KINDS
+from pgseries.bench.results import FORMAT, Results, by_series, costs, growth, ratio, speedups
 from pgseries.bench.trial import Sample
 from pgseries.system.ui import Failure, console
 
@@ -24,6 +26,8 @@ GROWTH_LEGEND = (
     "ratio within the pairs; less is better."
 )
 SHARE_LEGEND = "Each patch's own share: the speedup that it adds to the patches before it."
+TOO_SHORT = "too short"
+TOO_SHORT_LEGEND = "No ratio is taken of times that are too short to measure; raise --scale."
 SPREAD = ["95% CI", "Range"]
 Rows = list[list[str]]
 
@@ -45,6 +49,8 @@ def sections(results: Results) -> dict[str, dict[str, Results]]:
     groups: dict[str, dict[str, Results]] = {}
     for name, workload in results["workloads"].items():
         title = workload.get("workload", workload["kind"])
+        if "workload" in workload and title in KINDS:  # the name of the user's file
+            title += "-queries"
         if "sweep" in workload:
             title += f"-by-{workload['sweep']['name']}"
         groups.setdefault(title, {})[name] = workload
@@ -52,6 +58,8 @@ def sections(results: Results) -> dict[str, dict[str, Results]]:
 
 
 def figure(samples: list[Sample], key: str) -> str:
+    if any(key not in sample for sample in samples):
+        return "unknown"
     x = median(sample[key] for sample in samples)
     if x >= 100 or all(isinstance(sample[key], int) for sample in samples):
         return f"{x:.0f}"
@@ -62,10 +70,12 @@ def span(bounds: tuple[float, float] | None) -> str:
     return f"{bounds[0]:.2f}-{bounds[1]:.2f}" if bounds else ""
 
 
-def ratio_cells(ratio: stats.Speedup, mark: str = "") -> list[str]:
+def ratio_cells(times: stats.Speedup | None, mark: str = "") -> list[str]:
+    if not times:
+        return [TOO_SHORT, "", ""]
     if mark:
-        return [f"{mark}{ratio.median:.2f}", "", ""]
-    return [f"{ratio.median:.2f}", span(ratio.interval), span(ratio.range)]
+        return [f"{mark}{times.median:.2f}", "", ""]
+    return [f"{times.median:.2f}", span(times.interval), span(times.range)]
 
 
 def bound(above: list[Sample], below: list[Sample] | None = None) -> str:
@@ -77,7 +87,9 @@ def bound(above: list[Sample], below: list[Sample] | None = None) -> str:
 def main_rows(workloads: dict[str, Results]) -> Rows:
     """A column is left out if a side lacks it, as older results and older servers do."""
     first = next(iter(workloads.values()))
-    saved = set.intersection(*(set(runs[0]) for runs in first["samples"].values()))
+    saved = set.intersection(
+        *({*runs[0], *runs[0].get("unknown", ())} for runs in first["samples"].values())
+    )
     columns = {key: title for key, title in KINDS[first["kind"]].COLUMNS.items() if key in saved}
     table = [["Workload", "Flavor", "Runs", *columns.values(), "Speedup", *SPREAD, "Target"]]
     for name, workload in workloads.items():
@@ -85,10 +97,11 @@ def main_rows(workloads: dict[str, Results]) -> Rows:
             figures = [figure(samples, key) for key in columns]
             figures[0] = bound(samples) + figures[0]
             row = ["" if index else name, flavor, str(len(samples)), *figures]
-            if flavor != "stock" and (ratio := speedups(workload).get(flavor)):
-                row += ratio_cells(ratio, mark := bound(workload["samples"]["stock"], samples))
-                if flavor == "patched" and not mark:
-                    row.append(f"{workload['target']:.2f} {ratio.verdict(workload['target'])}")
+            if flavor != "stock" and "stock" in workload["samples"]:
+                gain = speedups(workload)[flavor]
+                row += ratio_cells(gain, mark := bound(workload["samples"]["stock"], samples))
+                if flavor == "patched" and gain and not mark:
+                    row.append(f"{workload['target']:.2f} {gain.verdict(workload['target'])}")
             table.append(row)
     return table
 
@@ -98,13 +111,13 @@ def growth_rows(workloads: dict[str, Results]) -> Rows:
     for name, (first, *rest) in by_series(workloads).items():
         limit = first["sweep"]["limit"]
         for later in rest:
-            for flavor, ratio in growth(first, later).items():
+            for flavor, times in growth(first, later).items():
                 base = first["sweep"]["base"] or flavor
                 row = [name, flavor, str(later["sweep"]["value"])]
                 row.append(f"{base} at {first['sweep']['value']}")
-                row += ratio_cells(ratio, bound(later["samples"][flavor], first["samples"][base]))
-                if flavor == "patched" and limit:
-                    row.append(f"{limit:.2f} {ratio.verdict_below(limit)}")
+                row += ratio_cells(times, bound(later["samples"][flavor], first["samples"][base]))
+                if flavor == "patched" and times and limit:
+                    row.append(f"{limit:.2f} {times.verdict_below(limit)}")
                 table.append(row)
     return table
 
@@ -119,8 +132,8 @@ def share_rows(workloads: dict[str, Results]) -> Rows:
             before, latest[topic] = latest.get(topic, "stock"), flavor
             if before in cost:
                 mark = bound(workload["samples"][before], workload["samples"][flavor])
-                ratio = stats.speedup(cost[before], cost[flavor])
-                table.append([name, flavor, before, *ratio_cells(ratio, mark)])
+                gain = ratio(workload["kind"], cost[before], cost[flavor])
+                table.append([name, flavor, before, *ratio_cells(gain, mark)])
     return table
 
 
@@ -131,6 +144,8 @@ def tables(workloads: dict[str, Results]) -> Iterator[tuple[Rows, str]]:
         (growth_rows(workloads), GROWTH_LEGEND),
         (share_rows(workloads), SHARE_LEGEND),
     ):
+        if any(TOO_SHORT in row for row in table):
+            legend += f" {TOO_SHORT_LEGEND}"
         if table[1:]:
             yield [row + [""] * (len(table[0]) - len(row)) for row in table], legend
 
@@ -148,6 +163,38 @@ def describe(results: Results) -> str:
     )
 
 
+def side_rows(results: Results) -> Rows:
+    """What each side is, in results that record it."""
+    return [
+        [
+            name,
+            f"{side['version']}, from {side['origin']}"
+            if side["origin"]
+            else f"built from git tree {side['tree'][:10]}",
+            side["sha256"][:12],
+        ]
+        for name, side in results["flavors"].items()
+        if "sha256" in side
+    ]
+
+
+def warnings(results: Results) -> Iterator[str]:
+    yield from results.get("warnings", ())
+    for name, workload in results["workloads"].items():
+        counts = {"while it was prepared": workload.get("failed", 0)}
+        for flavor, runs in workload["samples"].items():
+            counts[f"on {flavor}"] = sum(run.get("failed", 0) for run in runs)
+        if failed := [f"{count} {where}" for where, count in counts.items() if count]:
+            yield (
+                f"pgbench transactions of {name} failed, from deadlocks or serialization "
+                f"failures: {', '.join(failed)}. They are in no latency and no tps."
+            )
+
+
+def warn(warning: str) -> None:
+    console.print(f"WARNING: {warning}", style="bold red")
+
+
 def show(results: Results) -> None:
     for (header, *body), legend in chain(*map(tables, sections(results).values())):
         table = Table(box=box.SIMPLE_HEAD, padding=(0, 0, 0, 1), pad_edge=False, show_edge=False)
@@ -161,31 +208,40 @@ def show(results: Results) -> None:
         console.print(table, crop=False)
         console.print(legend)
     console.print(LEGEND)
+    for warning in warnings(results):
+        warn(warning)
 
 
 def markdown_table(header: list[str], *body: list[str]) -> str:
-    return "\n".join(f"| {' | '.join(row)} |" for row in [header, ["---"] * len(header), *body])
+    rows = [[cell.replace("|", r"\|") for cell in row] for row in [header, *body]]
+    rows.insert(1, ["---"] * len(header))
+    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
+
+
+def image(text: str, name: str) -> str:
+    return f"![{text}]({quote(name, safe='@')}.png)"
 
 
 def write(results: Results, folder: Path) -> Path:
     from pgseries.bench import charts  # matplotlib is slow to import, and only needed here
 
-    parts = ["# Benchmark report", describe(results), LEGEND]
+    parts = ["# Benchmark report", describe(results)]
+    parts += [*(f"**Warning:** {warning}" for warning in warnings(results)), LEGEND]
     for title, workloads in sections(results).items():
         draw = charts.draw_sweep if by_series(workloads) else charts.draw_comparison
         draw(workloads, folder / f"{title}.png")
-        parts += [f"## {title.capitalize()}", f"![The table as a chart]({title}.png)"]
+        parts += [f"## {title.capitalize()}", image("The table as a chart", title)]
         for table, legend in tables(workloads):
             parts += [markdown_table(*table), legend]
         for name, workload in workloads.items():
             if workload["kind"] == "standby":
                 charts.draw_lag(workload, folder / f"{name}-lag.png")
-                parts += [f"### Lag of {name}", f"![Lag over time]({name}-lag.png)"]
+                parts += [f"### Lag of {name}", image("Lag over time", f"{name}-lag")]
             if workload["kind"] in ("latency", "throughput"):
                 charts.draw_timeline(workload, folder / f"{name}-timeline.png")
                 charts.draw_distribution(workload, folder / f"{name}-distribution.png")
                 parts.append(f"### Timeline and distribution of {name}")
-                parts += [f"![{x}]({name}-{x}.png)" for x in ("timeline", "distribution")]
+                parts += [image(x, f"{name}-{x}") for x in ("timeline", "distribution")]
             if profiles := workload["profiles"]:
                 columns = [[f"{s:.1f}% `{symbol}`" for s, symbol in p] for p in profiles.values()]
                 top = [list(row) for row in zip(*columns, strict=False)][:12]
@@ -200,6 +256,8 @@ def write(results: Results, folder: Path) -> Path:
     }
     body = [[name, *cells] for name, cells in descriptions.items()]
     parts += ["## Workloads", markdown_table(["Workload", "What it does", "Size"], *body)]
+    if sides := side_rows(results):
+        parts += ["## Sides", markdown_table(["Side", "What it is", "SHA-256 of postgres"], *sides)]
     page = folder / "report.md"
     page.write_text("\n\n".join(parts) + "\n")
     return page

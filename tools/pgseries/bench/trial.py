@@ -1,95 +1,31 @@
 """What all kinds of workload share: making the cluster, and checking a run's result."""
 
 import os
-import re
-import signal
-import subprocess
-import time
+import shutil
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
 
-from pgseries.bench.workload import Workload
+from pgseries.bench import pgbench
+from pgseries.bench.scripts import Copies
+from pgseries.bench.sides import VARIANTS
+from pgseries.bench.workload import Value, Workload
 from pgseries.server import cluster
-from pgseries.system import paths, shell
+from pgseries.system import paths
 from pgseries.system.ui import Failure
 
 Sample = dict[str, Any]
 
-# Sides of a comparison that are stock with other settings, and need no build of their own.
-VARIANTS = {
-    "noflush": {"checkpoint_flush_after": "0"},
-    "nocheckpoint": {"checkpoint_timeout": "1d", "max_wal_size": "1TB"},
-}
 
+class Mismatch(Failure):
+    """A side's check gave another output after its run than before."""
 
-def private_mb(pid: int) -> float:
-    """A process's resident memory, apart from what it shares; 0 once it is gone."""
-    with suppress(OSError):
-        if match := re.search(r"RssAnon:\s+(\d+)", Path(f"/proc/{pid}/status").read_text()):
-            return int(match[1]) / 1024
-    return 0
-
-
-def drop_from_cache(data: Path) -> None:
-    """Make the server read its files from storage, as after a reboot.
-
-    How a file came into the kernel's cache decides the size of its folios, and so how it is
-    written back.
-    """
-    shell.output(["sync", "--file-system", data])
-    for path in filter(Path.is_file, data.rglob("*")):
-        with path.open("rb") as file:
-            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-
-
-def pin(pid: int) -> None:
-    """The cores of a virtual machine can differ in speed, so all runs get the same one."""
-    with suppress(ProcessLookupError):
-        os.sched_setaffinity(pid, {max(os.sched_getaffinity(0))})
-
-
-@contextmanager
-def perf_record(pid: int, path: Path | None) -> Iterator[None]:
-    """Profile a process and its new children, if there is a path to save to."""
-    if path is None:
-        yield
-        return
-    command = ["perf", "record", "-o", str(path), "-p", str(pid)]
-    with shell.spawn(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE) as perf:
-        yield
-        perf.send_signal(signal.SIGINT)
-        complaint = perf.communicate()[1]
-    if "Captured and wrote" not in complaint:
-        raise Failure(
-            f"{shell.failure('perf record', complaint)}\n"
-            "It needs root or a low kernel.perf_event_paranoid, and a run of a second or more."
-        )
-
-
-@contextmanager
-def perf_backends(server: cluster.Server, path: Path | None) -> Iterator[None]:
-    """Profile the backends that start within the block."""
-    with perf_record(server.process.pid, path):
-        time.sleep(1 if path else 0)  # perf follows only those forked once it runs
-        yield
-
-
-def timed(server: cluster.Server, statement: str, *after: str) -> tuple[float, str]:
-    """A statement's seconds, and the last line that the statements after it print."""
-    output = server.sql(r"\timing on", statement, r"\timing off", *after)
-    milliseconds = float(re.findall(r"^Time: (\S+) ms", output, re.MULTILINE)[-1])
-    return round(milliseconds / 1000, 4), output.splitlines()[-1]
-
-
-def prewarm(server: cluster.Server) -> None:
-    server.sql(
-        "SELECT sum(pg_prewarm(oid)) FROM pg_class WHERE relkind IN ('r', 'i')"
-        " AND relnamespace = 'public'::regnamespace",
-    )
+    def __init__(self, side: str, found: str, expected: str, log: Path) -> None:
+        super().__init__(f"  {side} gave {found[:200]}, not {expected[:200]}. Log: {log}")
+        self.side = side
 
 
 @dataclass
@@ -102,10 +38,13 @@ class Trial(ABC):
     workload: Workload
     scale: float
     folder: Path
+    patience: float  # the seconds that any one step may take
     expected: str = ""
+    failed: int = 0  # pgbench's transactions, in the preparation or in the present run
 
     COLUMNS: ClassVar[dict[str, str]]  # for the report: a sample's keys, and their titles
     LEGEND: ClassVar[str]
+    SHORTEST: ClassVar[float] = 0.001  # the least cost that a ratio is taken of
 
     @staticmethod
     def cost(sample: Sample) -> float:
@@ -125,22 +64,39 @@ class Trial(ABC):
         return self.folder / "master"
 
     @property
-    def log(self) -> Path:
-        return paths.build_dir("logs") / f"server-{os.getpid()}.log"
+    def scripts(self) -> Copies:
+        return Copies(self.workload.path.parent, self.folder / "scripts")
+
+    def start(
+        self, bin_dir: Path, data: Path, settings: Mapping[str, object], log_suffix: str = ""
+    ) -> AbstractContextManager[cluster.Server]:
+        log = paths.build_dir("logs") / f"server-{os.getpid()}{log_suffix}.log"
+        return cluster.start(bin_dir, data, settings, log, self.patience)
 
     def execute(self, server: cluster.Server, lines: list[str], *more: str) -> None:
         for line, command in zip(lines, self.workload.commands(lines, self.scale), strict=True):
             try:
-                server.run(*command, *more, cwd=self.folder / "scripts")
+                output = server.run(*self.scripts.stage(command), *more, cwd=self.scripts.cwd)
             except Failure as error:
-                raise Failure(f"{self.workload.name} stopped at: {line}\n{error}") from error
+                cause = self.scripts.name_originals(str(error))
+                raise Failure(f"{self.workload.path} stopped at: {line}\n{cause}") from error
+            self.failed += pgbench.failures(output)
+
+    def nothing_to_replay(self) -> Failure:
+        return Failure(f"The work of {self.workload.path} writes no WAL to replay.")
+
+    def write_wal(self, server: cluster.Server) -> None:
+        """Do the work, which is to be replayed."""
+        before = server.sql(position := "SELECT pg_current_wal_insert_lsn()")
+        self.execute(server, self.workload.work)
+        if server.sql(position) == before:
+            raise self.nothing_to_replay()
 
     def prepare(self, bin_dir: Path) -> None:
         """Make the one data directory that every run starts from."""
-        cluster.copy_scripts(self.workload.path.parent, self.folder)
         cluster.initdb(bin_dir, self.master)
         settings = self.workload.all_settings | {"synchronous_commit": "off", "fsync": "off"}
-        with cluster.start(bin_dir, self.master, settings, self.log) as server:
+        with self.start(bin_dir, self.master, settings) as server:
             server.wait_for()
             self.execute(server, self.workload.setup)
             server.sql("CREATE EXTENSION IF NOT EXISTS pg_prewarm", "CHECKPOINT")
@@ -152,15 +108,15 @@ class Trial(ABC):
         cluster.copy(self.master, self.folder / name)
         return self.folder / name
 
-    def settings(self, flavor: str) -> dict[str, int | str]:
+    def settings(self, flavor: str) -> dict[str, Value]:
         return {**self.workload.all_settings, **VARIANTS.get(flavor, {})}
 
     def run(self, flavor: str, bin_dir: Path, profile: Path | None = None) -> Sample:
-        data = self.data_for_run("copy")
-        with cluster.start(bin_dir, data, self.settings(flavor), self.log) as server:
+        data, self.failed = self.data_for_run("copy"), 0
+        with self.start(bin_dir, data, self.settings(flavor)) as server:
             sample = self.measure(server, profile)
             self.verify(flavor, server)
-        return sample
+        return sample | {"failed": self.failed} if self.failed else sample
 
     def run_round(self, sides: dict[str, Path]) -> Iterator[tuple[str, Sample]]:
         for flavor, bin_dir in sides.items():
@@ -168,10 +124,8 @@ class Trial(ABC):
 
     def verify(self, flavor: str, server: cluster.Server) -> None:
         if (found := self.result(server)) != self.expected:
-            raise Failure(
-                f"Wrong result: {flavor} on {self.workload.name} gave {found[:200]}, not "
-                f"{self.expected[:200]}. Do not trust this build with data. Log: {server.log}"
-            )
+            kept = server.log.with_suffix(f".check-{flavor.replace('/', '-')}.log")
+            raise Mismatch(flavor, found, self.expected, shutil.copyfile(server.log, kept))
 
     def result(self, server: cluster.Server) -> str:
         return server.sql(self.workload.check)

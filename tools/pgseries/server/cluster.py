@@ -11,14 +11,35 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+from pgseries.server import deadline
 from pgseries.system import account, shell, write_guard
 from pgseries.system.ui import Failure
 
 PSQL = ["psql", "--no-psqlrc", "--quiet", "--no-align", "--tuples-only", "-v", "ON_ERROR_STOP=1"]
 READY = "database system is ready to accept connections"
+# We learn what a server does from its log, so that must stay where, and as, we read it.
+FIXED = {
+    "listen_addresses": "",
+    "restart_after_crash": "off",
+    "lc_messages": "C",
+    "log_destination": "stderr",
+    "log_error_verbosity": "default",
+    "log_line_prefix": "%n [%p] ",
+    "logging_collector": "off",
+}
+LOCATIONS = re.compile(r"data_directory|(config|hba|ident|external_pid)_file|port|unix_socket_.*")
+
+
+def is_reserved(name: str, value: object) -> bool:
+    """Whether a setting would move a scratch server, or hide what it logs. `start` drops those."""
+    name = name.lower().replace("-", "_")  # as the server reads its options
+    if name == "log_min_messages":
+        return str(value).lower() in ("log", "fatal", "panic")  # all of which rank above ERROR
+    return name in FIXED or bool(LOCATIONS.fullmatch(name))
 
 
 @contextmanager
@@ -38,19 +59,27 @@ def scratch_dir(parent: Path) -> Iterator[Path]:
 
 def initdb(bin_dir: Path, data: Path) -> None:
     options = ["--username=postgres", "--auth=trust", "--no-locale", "--encoding=UTF8", "--no-sync"]
-    shell.output([bin_dir / "initdb", *options, data], unprivileged=True)
+    shell.output([bin_dir / "initdb", *options, data], timeout=shell.QUICK, unprivileged=True)
+
+
+def version(bin_dir: Path) -> str:
+    line = shell.output([bin_dir / "postgres", "--version"], timeout=shell.QUICK, unprivileged=True)
+    return line.removeprefix("postgres (PostgreSQL) ")
 
 
 def major_version(bin_dir: Path) -> str:
-    version = shell.output([bin_dir / "postgres", "--version"], unprivileged=True)
-    return str(re.findall(r"\d+", version)[0])
+    return str(re.findall(r"\d+", version(bin_dir))[0])
+
+
+def sync(folder: Path) -> None:
+    shell.output(["sync", "--file-system", folder])
 
 
 def copy(source: Path, target: Path) -> None:
     """Replace `target`, and flush it so that writeback disturbs no later timing."""
     shutil.rmtree(target, ignore_errors=True)
     shell.output(["cp", "-a", source, target], unprivileged=True)
-    shell.output(["sync", "--file-system", target])
+    sync(target)
 
 
 def copy_scripts(source: Path, folder: Path) -> Path:
@@ -73,6 +102,8 @@ class Server:
     process: "subprocess.Popen[str]"
     log: Path
     private_dir: Path  # has the socket, and goes away with the server
+    patience: float  # the seconds that we wait for one log line, client or shutdown
+    started: float  # when the start command was given, by the log's clock
 
     @property
     def env(self) -> dict[str, str]:
@@ -87,14 +118,15 @@ class Server:
             raise shell.failure("The server", text, self.log)
         return match
 
-    def wait_for(self, pattern: str = READY) -> re.Match[str]:
-        while not (match := self.find_in_log(pattern)):
-            time.sleep(0.02)
-        return match
+    def wait_for(self, pattern: str = READY, every: float = 0.02) -> re.Match[str]:
+        what = f'"{pattern}" in {self.log}'
+        return deadline.until(lambda: self.find_in_log(pattern), what, self.patience, every)
 
     def run(self, program: str, *args: str | Path, **options: Any) -> str:
         command = [self.bin_dir / program, *args]
-        return shell.output(command, env=self.env, unprivileged=True, **options)
+        return shell.output(
+            command, timeout=self.patience, env=self.env, unprivileged=True, **options
+        )
 
     def spawn(
         self, program: str, *args: str | Path, **options: Any
@@ -109,11 +141,13 @@ class Server:
 
     def crash(self) -> None:
         """Kill every process of the server, and wait until none can write any more."""
-        pid = self.process.pid
+        pid, what = self.process.pid, "the server to stop"
         self.process.send_signal(signal.SIGSTOP)  # it must neither fork nor reap from now on
         try:
-            how = os.WSTOPPED | os.WEXITED | os.WNOWAIT
-            change = os.waitid(os.P_PID, pid, how) if self.process.returncode is None else None
+            how, change = os.WSTOPPED | os.WEXITED | os.WNOWAIT | os.WNOHANG, None
+            if self.process.returncode is None:
+                stopped = partial(os.waitid, os.P_PID, pid, how)
+                change = deadline.until(stopped, what, shell.QUICK, every=0.001)
             log = self.log.read_text(errors="replace")
             if not change or change.si_code != os.CLD_STOPPED or re.search("PANIC|TRAP", log):
                 raise shell.failure("The server", log, self.log)
@@ -122,31 +156,37 @@ class Server:
                 signal.pidfd_send_signal(child, signal.SIGKILL)
         finally:
             self.process.kill()
-            self.process.wait()
+            deadline.finish(self.process, what, shell.QUICK)
         for child in children:
-            select.select([child], [], [])
+            ended = select.select([child], [], [], shell.QUICK)[0]
             os.close(child)
+            if not ended:
+                raise shell.overdue(what, shell.QUICK)
 
     def shut_down(self) -> None:
         self.process.send_signal(signal.SIGINT)
-        if self.process.wait() != 0:
+        deadline.finish(self.process, f"the shutdown (log: {self.log})", self.patience)
+        if self.process.returncode != 0:
             raise shell.failure("The shutdown", self.log.read_text(errors="replace"), self.log)
 
 
 @contextmanager
-def start(bin_dir: Path, data: Path, settings: Mapping[str, object], log: Path) -> Iterator[Server]:
+def start(
+    bin_dir: Path,
+    data: Path,
+    settings: Mapping[str, object],
+    log: Path,
+    patience: float = shell.LONG,
+) -> Iterator[Server]:
     """Start a server without waiting for it. Leaving the block crashes it, if it still runs."""
     if log.exists():
         log.replace(log.with_suffix(".previous.log"))
     # A socket's path is limited to 107 bytes, so it cannot lie beside the data.
     with scratch_dir(Path("/tmp")) as sockets, log.open("w") as log_file:
-        fixed = {
-            "listen_addresses": "",
-            "unix_socket_directories": sockets,
-            "log_line_prefix": "%n [%p] ",
-            "restart_after_crash": "off",
-        }
-        options = [f"--{name}={value}" for name, value in {**settings, **fixed}.items()]
+        chosen = {name: value for name, value in settings.items() if not is_reserved(name, value)}
+        chosen |= {**FIXED, "unix_socket_directories": sockets}
+        options = [f"--{name}={value}" for name, value in chosen.items()]
+        started = time.time()
         with shell.spawn(
             # The parent-death signal stops the server even if we are killed outright.
             ["setpriv", "--pdeathsig=QUIT", bin_dir / "postgres", "-D", data, *options],
@@ -155,7 +195,25 @@ def start(bin_dir: Path, data: Path, settings: Mapping[str, object], log: Path) 
             stdout=log_file,
             stderr=log_file,
         ) as process:
-            yield Server(bin_dir, process, log, sockets)
+            yield Server(bin_dir, process, log, sockets, patience, started)
+
+
+@contextmanager
+def empty_server(bin_dir: Path, directory: Path) -> Iterator[Server]:
+    """A running server with default settings, to answer a quick question."""
+    with scratch_dir(directory) as folder:
+        initdb(bin_dir, folder / "data")
+        with start(bin_dir, folder / "data", {}, folder / "log", shell.QUICK) as server:
+            server.wait_for()
+            yield server
+
+
+def quit_if_running(pid: int, data: Path) -> bool:
+    """Return whether it was gone already. A stale number may have gone to another process."""
+    if not shell.succeeds(["test", f"/proc/{pid}/cwd", "-ef", data], unprivileged=True):
+        return True
+    os.kill(pid, signal.SIGQUIT)
+    return False
 
 
 def stop_servers_under(folder: Path) -> None:
@@ -163,8 +221,5 @@ def stop_servers_under(folder: Path) -> None:
     for pid_file in folder.rglob("postmaster.pid"):
         with suppress(OSError, ValueError):
             pid = int(pid_file.read_text().partition("\n")[0])
-            # A stale file's number may have gone to another process.
-            is_there = ["test", f"/proc/{pid}/cwd", "-ef", str(pid_file.parent)]
-            while shell.succeeds(is_there, unprivileged=True):
-                os.kill(pid, signal.SIGQUIT)
-                time.sleep(0.1)
+            gone = partial(quit_if_running, pid, pid_file.parent)
+            deadline.until(gone, f"the server in {pid_file.parent}", shell.QUICK, every=0.1)

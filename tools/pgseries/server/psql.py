@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from pgseries.server import cluster
-from pgseries.system import paths
+from pgseries.system import paths, shell
 
 
 def run(bin_dir: Path, directory: Path, settings: Mapping[str, str], args: Sequence[str]) -> int:
@@ -15,7 +15,7 @@ def run(bin_dir: Path, directory: Path, settings: Mapping[str, str], args: Seque
     log = paths.build_dir("logs") / f"run-{os.getpid()}.log"
     with cluster.scratch_dir(directory) as folder:
         cluster.initdb(bin_dir, folder / "data")
-        with cluster.start(bin_dir, folder / "data", settings, log) as server:
+        with cluster.start(bin_dir, folder / "data", settings, log, shell.QUICK) as server:
             server.wait_for()
             print(
                 f"This server and its data end with psql. Log: {log}\n"
@@ -27,7 +27,7 @@ def run(bin_dir: Path, directory: Path, settings: Mapping[str, str], args: Seque
             with subprocess.Popen([bin_dir / "psql", *args], env=env | server.env) as psql:
                 handler = signal.signal(signal.SIGINT, lambda *_: None)  # Ctrl-C is for psql
                 try:
-                    return psql.wait()
+                    return psql.wait()  # as long as the user likes
                 finally:
                     psql.terminate()
                     signal.signal(signal.SIGINT, handler)

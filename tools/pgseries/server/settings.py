@@ -1,5 +1,10 @@
-"""The user's settings file, in the syntax of postgresql.conf."""
+"""The user's settings file, in the syntax of postgresql.conf.
 
+A scratch server parses it for us: pg_file_settings lists what the server's configuration file
+holds now, and applies none of it.
+"""
+
+import json
 import re
 from pathlib import Path
 
@@ -7,7 +12,6 @@ from pgseries.server import cluster
 from pgseries.system import shell, user_files
 from pgseries.system.ui import Failure, console
 
-LINE = re.compile(r"([A-Za-z_][\w.$]*)(?:\s*=\s*|\s+)('(?:[^'\\]|\\.|'')*'|[^\s'\"#=]+)\s*(?:#.*)?")
 # A production file names that server's files, archive and peers, which a scratch cluster must
 # not touch. The log has to stay where, and as, we read it.
 LEFT_OUT = re.compile(
@@ -16,52 +20,69 @@ LEFT_OUT = re.compile(
     r"|synchronous_standby_names|synchronized_standby_slots|log_.*|logging_collector|lc_messages"
     r"|.*\..*(directory|file|filename|path))"
 )
+# The server would open included files itself, though its account may be unable to read them and
+# it takes no byte order mark. With a prefix, the directives are listed like settings.
+INCLUDE = re.compile(r"(?im)^[ \t]*(?=include(_dir|_if_exists)?(?![\w.]))")
+PREFIX = "pgseries."
 MAX_DEPTH = 10  # of includes, as in PostgreSQL
+# Even if it were told to reload, the server would take nothing from a file with an unknown name.
+UNKNOWN = "pgseries_apply_nothing"
+ENTRIES = f"""
+SELECT coalesce(json_agg(json_build_array(sourceline, name, setting) ORDER BY seqno), '[]')
+FROM pg_file_settings WHERE name IS DISTINCT FROM '{UNKNOWN}'
+"""
 
 
-def unquote(value: str) -> str:
-    return re.sub(r"\\(.)|'(')", r"\1\2", value[1:-1]) if value.startswith("'") else value
-
-
-def parse(path: Path, depth: int = 0) -> dict[str, str]:
+def parse(path: Path, server: cluster.Server, depth: int = 0) -> dict[str, str]:
+    """The settings of a file and of those that it includes. It overwrites the server's own file."""
     if depth > MAX_DEPTH:
         raise Failure(f"{path} includes itself, or its includes are nested too deeply.")
+    text = user_files.read(path)
+    copy = Path(server.sql("SHOW config_file"))
+    copy.write_text(f"{INCLUDE.sub(PREFIX, text)}\n{UNKNOWN} = on\n", "utf-8")
     found: dict[str, str] = {}
-    for number, line in enumerate(map(str.strip, user_files.read(path).split("\n")), 1):
-        if not line or line.startswith("#"):
-            continue
-        if not (match := LINE.fullmatch(line)):
+    for number, name, value in json.loads(server.sql(ENTRIES)):
+        if name is None:  # a syntax error
+            line = text.split("\n")[number - 1].strip()
             raise Failure(f"{path}, line {number}: expected name = 'value', not {line[:80]!r}.")
-        name, value = match[1].lower(), unquote(match[2])
-        other = path.parent / value
-        if name == "include_dir":
+        name, other = name.lower(), path.parent / value
+        if name == f"{PREFIX}include_dir":
             if not other.is_dir():
                 raise Failure(f"{path}, line {number}: there is no folder {other}.")
             for each in sorted(other.glob("[!.]*.conf")):
-                found |= parse(each, depth + 1)
-        elif name in ("include", "include_if_exists"):
-            if name == "include" or other.exists():
-                found |= parse(other, depth + 1)
+                found |= parse(each, server, depth + 1)
+        elif name in (f"{PREFIX}include", f"{PREFIX}include_if_exists"):
+            if name == f"{PREFIX}include" or other.exists():
+                found |= parse(other, server, depth + 1)
         else:
             found[name] = value
     return found
 
 
-def read(path: Path | None) -> dict[str, str]:
-    found = parse(path) if path else {}
-    if left_out := [name for name in found if LEFT_OUT.fullmatch(name)]:
+def for_scratch_cluster(path: Path, found: dict[str, str]) -> dict[str, str]:
+    left_out = [n for n, v in found.items() if LEFT_OUT.fullmatch(n) or cluster.is_reserved(n, v)]
+    if left_out:
         console.print(f"Not for a scratch cluster, and left out of {path}: {', '.join(left_out)}.")
     return {name: value for name, value in found.items() if name not in left_out}
 
 
 def try_out(path: Path, settings: dict[str, str], bin_dir: Path, directory: Path) -> None:
-    """Only a server can judge the names and values."""
+    """Only a server that starts with them can judge the names and values."""
     with cluster.scratch_dir(directory) as folder:
-        cluster.initdb(bin_dir, folder / "data")
-        with cluster.start(bin_dir, folder / "data", settings, folder / "log") as server:
+        data, log = folder / "data", folder / "log"
+        cluster.initdb(bin_dir, data)
+        with cluster.start(bin_dir, data, settings, log, shell.QUICK) as server:
             try:
                 server.wait_for()
                 server.sql("SELECT")
             except Failure as error:
                 what = f"Starting {bin_dir}/postgres with the settings in {path}"
-                raise shell.failure(what, server.log.read_text(errors="replace")) from error
+                raise shell.failure(what, log.read_text(errors="replace")) from error
+
+
+def read(path: Path, bin_dir: Path, directory: Path) -> dict[str, str]:
+    """The file's settings that suit a scratch cluster, which that install has accepted."""
+    with cluster.empty_server(bin_dir, directory) as server:
+        settings = for_scratch_cluster(path, parse(path, server))
+    try_out(path, settings, bin_dir, directory)
+    return settings

@@ -1,1 +1,24 @@
-"""One module for each kind of trial."""
+"""The kinds of trial, by their names in workloads and in results."""
+
+from pgseries.bench.kinds.checkpoint import Checkpoint
+from pgseries.bench.kinds.interleaved import Interleaved
+from pgseries.bench.kinds.latency import Latency
+from pgseries.bench.kinds.outage import Outage
+from pgseries.bench.kinds.query import Query
+from pgseries.bench.kinds.recovery import Recovery
+from pgseries.bench.kinds.standby import Standby
+from pgseries.bench.kinds.statement import Statement
+from pgseries.bench.kinds.throughput import Throughput
+from pgseries.bench.trial import Trial
+
+KINDS: dict[str, type[Trial]] = {
+    "outage": Outage,
+    "recovery": Recovery,
+    "interleaved": Interleaved,
+    "standby": Standby,
+    "statement": Statement,
+    "query": Query,
+    "checkpoint": Checkpoint,
+    "latency": Latency,
+    "throughput": Throughput,
+}

@@ -2,35 +2,31 @@
 
 import os
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import ClassVar
 
-from pgseries.bench.trial import (
-    Sample,
-    Trial,
-    drop_from_cache,
-    perf_record,
-    prewarm,
-    private_mb,
-    timed,
-)
+from pgseries.bench import probes
+from pgseries.bench.trial import Sample, Trial
 from pgseries.server import cluster
-from pgseries.system import shell
 
 
-def checkpointer_pid(server: cluster.Server) -> int:
-    return int(server.sql("SELECT pid FROM pg_stat_activity WHERE backend_type = 'checkpointer'"))
+def write_counts(pid: int, folder: Path) -> dict[str, int]:
+    """The process's write calls, and the write requests that the folder's device has served.
 
-
-def write_calls(pid: int) -> int:
-    return int(re.findall(r"syscw: (\d+)", Path(f"/proc/{pid}/io").read_text())[0])
-
-
-def device_writes(folder: Path) -> int:
-    """The write requests that the folder's block device has served; 0 if it has none."""
+    A count is missing if the kernel keeps none. tmpfs, overlayfs, btrfs, ZFS and NFS show no
+    block device, and a device whose statistics are off stays at 0.
+    """
+    counts = {}
+    with suppress(OSError):
+        text = Path(f"/proc/{pid}/io").read_text()
+        counts["write_calls"] = int(re.findall(r"syscw: (\d+)", text)[0])
     device = folder.stat().st_dev
-    stat = Path(f"/sys/dev/block/{os.major(device)}:{os.minor(device)}/stat")
-    return int(stat.read_text().split()[4]) if stat.exists() else 0
+    with suppress(OSError):
+        text = Path(f"/sys/dev/block/{os.major(device)}:{os.minor(device)}/stat").read_text()
+        if requests := int(text.split()[4]):
+            counts["device_writes"] = requests
+    return counts
 
 
 class Checkpoint(Trial):
@@ -50,36 +46,37 @@ class Checkpoint(Trial):
 
     def prepare(self, bin_dir: Path) -> None:
         super().prepare(bin_dir)
-        drop_from_cache(self.master)
+        probes.drop_from_cache(self.master)
 
     def data_for_run(self, name: str) -> Path:
         return self.master
 
     def measure(self, server: cluster.Server, profile: Path | None) -> Sample:
         server.wait_for()
-        prewarm(server)
+        probes.prewarm(server)
         self.execute(server, self.workload.work)
         self.expected = server.sql(self.workload.check)
         if not self.workload.unsynced:
-            shell.output(["sync", "--file-system", self.master])
+            cluster.sync(self.master)
 
-        pid = checkpointer_pid(server)
-        calls, requests = write_calls(pid), device_writes(self.master)
+        pid = probes.checkpointer_pid(server)
+        before = write_counts(pid, self.master)
         shared = "SELECT sum(allocated_size) FROM pg_shmem_allocations"
-        with perf_record(pid, profile):
-            seconds, shared_bytes = timed(server, "CHECKPOINT", shared)
+        with probes.perf_record(pid, profile):
+            seconds, shared_bytes = probes.timed(server, "CHECKPOINT", shared)
+        after = write_counts(pid, self.master)
         return {
             "seconds": seconds,
-            "write_calls": write_calls(pid) - calls,
-            "device_writes": device_writes(self.master) - requests,
-            "memory_mb": round(private_mb(pid), 2),
+            **{key: after[key] - before[key] for key in before},
+            "unknown": [key for key in ("write_calls", "device_writes") if key not in before],
+            "memory_mb": round(probes.private_mb(pid), 2),
             "shared_mb": round(int(shared_bytes) / 2**20, 2),
         }
 
     def result(self, server: cluster.Server) -> str:
         """After a crash, the rows are there only if the checkpoint wrote them."""
         server.crash()
-        with cluster.start(server.bin_dir, self.master, {"fsync": "off"}, self.log) as recovered:
+        with self.start(server.bin_dir, self.master, {"fsync": "off"}) as recovered:
             recovered.wait_for()
             found = recovered.sql(self.workload.check)
             recovered.shut_down()

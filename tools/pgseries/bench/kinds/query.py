@@ -1,9 +1,8 @@
 """Timing queries, and measuring the memory and the temporary files that they need."""
 
 import re
-import time
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 from dataclasses import dataclass, field
 from math import ceil
@@ -11,7 +10,8 @@ from pathlib import Path
 from statistics import median
 from typing import ClassVar
 
-from pgseries.bench.trial import Sample, Trial, perf_backends, pin, prewarm, private_mb
+from pgseries.bench.probes import perf_backends, pin, prewarm, private_mb
+from pgseries.bench.trial import Sample, Trial
 from pgseries.server import cluster
 from pgseries.system.ui import Failure
 
@@ -21,7 +21,8 @@ REPEAT_MS, MOST_REPEATS = 150, 9
 SETTINGS = {"max_parallel_workers_per_gather": 0, "synchronize_seqscans": "off", "fsync": "off"}
 WATCHED = (
     "LOAD 'auto_explain'; SET auto_explain.log_min_duration = 0; SET log_temp_files = 0;"
-    "SET auto_explain.log_analyze = on; SET auto_explain.log_timing = off"
+    "SET auto_explain.log_analyze = on; SET auto_explain.log_timing = off;"
+    "SET auto_explain.log_level = log; SET auto_explain.log_format = text"
 )
 
 
@@ -44,6 +45,7 @@ class Query(Trial):
     answers: dict[str, str] = field(default_factory=dict)  # the first one, by query
     probes: dict[str, Sample] = field(default_factory=dict, init=False)  # by side
     repeats: int = 1
+    side: str = ""  # that is being run
 
     COLUMNS: ClassVar = {
         "ms": "Time (ms)",
@@ -57,6 +59,7 @@ class Query(Trial):
         "they are from one more run. A time with > is of a run that was cancelled, and not "
         "repeated."
     )
+    SHORTEST = 1  # ms, below which psql's round trip is much of the time
 
     @staticmethod
     def cost(sample: Sample) -> float:
@@ -76,8 +79,11 @@ class Query(Trial):
                 raise Failure(f"The query {name} of {self.workload.path} returns nothing.")
             if answer != (first := self.answers.setdefault(name, answer)):
                 raise Failure(
-                    f"Wrong result: {server.bin_dir.parent.name} on {self.workload.name}.{name} "
-                    f"gave {answer[:200]}, but the first run gave {first[:200]}. Log: {server.log}"
+                    f"Different results: {self.side} on {self.workload.name}.{name} gave "
+                    f"{answer[:200]}, but the first run gave {first[:200]}. A query must give the "
+                    "same answer every time, which it does not if it reads a sequence or the "
+                    "clock, changes data, or returns rows in no fixed order. If it does none of "
+                    f"that, one of the builds is wrong. Log: {server.log}"
                 )
         return round(median(map(float, parts[1::2])), 3)
 
@@ -90,11 +96,10 @@ class Query(Trial):
         with ThreadPoolExecutor(1) as pool:
             run = pool.submit(self.ask, server, 1, tell, WATCHED, timeout)
             try:
-                while not run.done():
+                while not wait([run], 0.001).done:  # psql has a deadline
                     temp = max(temp, temp_bytes(self.master))
                     if pid := pid or (pid_file.read_text() if pid_file.exists() else ""):
                         memory = max(memory, private_mb(int(pid)))
-                    time.sleep(0.001)
             except BaseException:
                 server.crash()  # or we would wait for the query
                 raise
@@ -114,8 +119,8 @@ class Query(Trial):
             return {"ms": self.ask(server, self.repeats)}
 
     def run(self, flavor: str, bin_dir: Path, profile: Path | None = None) -> Sample:
-        settings = SETTINGS | self.settings(flavor)
-        with cluster.start(bin_dir, self.master, settings, self.log) as server:
+        self.side = flavor
+        with self.start(bin_dir, self.master, SETTINGS | self.settings(flavor)) as server:
             server.wait_for()
             pin(server.process.pid)
             prewarm(server)

@@ -11,10 +11,12 @@ from pathlib import Path
 from typing import ClassVar
 
 from pgseries.bench.kinds.recovery import REDO_STARTS
-from pgseries.bench.trial import Sample, Trial, perf_record, pin, prewarm, private_mb
-from pgseries.server import cluster
+from pgseries.bench.pgbench import failures
+from pgseries.bench.probes import perf_record, pin, prewarm, private_mb
+from pgseries.bench.trial import Sample, Trial
+from pgseries.bench.workload import Value
+from pgseries.server import cluster, deadline
 from pgseries.system import shell
-from pgseries.system.ui import Failure
 
 POINTS = 50  # of a run's curve that are saved
 
@@ -52,15 +54,13 @@ class Standby(Trial):
         "Catch-up lasts from when the standby is told to connect until it has replayed the "
         "backlog. Memory is the startup process's private memory at the end."
     )
+    SHORTEST = 0.05  # five polls
 
     def finish_master(self, server: cluster.Server) -> None:
         server.sql("SELECT pg_create_physical_replication_slot('keeps_the_backlog', true)")
         server.run("pg_basebackup", "--checkpoint=fast", "--no-sync", "-D", self.folder / "backup")
         (self.folder / "backup" / "standby.signal").touch()
-        before = server.sql("SELECT pg_current_wal_insert_lsn()")
-        self.execute(server, self.workload.work)
-        if server.sql("SELECT pg_current_wal_insert_lsn()") == before:
-            raise Failure(f"The work of {self.workload.path} writes no WAL to replay.")
+        self.write_wal(server)
         self.end = server.sql("SELECT pg_logical_emit_message(false, 'pgseries', 'end')")
         self.primary_bin = server.bin_dir
         super().finish_master(server)
@@ -69,10 +69,10 @@ class Standby(Trial):
         cluster.copy(self.folder / "backup", self.folder / name)
         return self.folder / name
 
-    def settings(self, flavor: str) -> dict[str, int | str]:
+    def settings(self, flavor: str) -> dict[str, Value]:
         # Connect at once when told to, and wait for readers instead of cancelling them.
         own = {"wal_retrieve_retry_interval": "5ms", "max_standby_streaming_delay": "-1"}
-        return {**own, **super().settings(flavor)}
+        return {**own, **super().settings(flavor), "hot_standby": "on"}
 
     @contextmanager
     def readers(self, server: cluster.Server, sample: Sample) -> Iterator[None]:
@@ -82,23 +82,29 @@ class Standby(Trial):
             yield
             return
         (command,) = self.workload.commands([self.workload.readers], self.scale)
-        with server.spawn(*command, "--time=86400", cwd=self.folder / "scripts") as pgbench:
+        command = self.scripts.stage(command)
+        with server.spawn(*command, "--time=86400", cwd=self.scripts.cwd) as pgbench:
             spare_cores(pgbench.pid)
             busy = "SELECT FROM pg_stat_activity WHERE application_name = 'pgbench' AND query > ''"
-            while pgbench.poll() is None and server.sql(f"SELECT EXISTS ({busy})") == "f":
-                pass
+            deadline.until(
+                lambda: pgbench.poll() is not None or server.sql(f"SELECT EXISTS ({busy})") == "t",
+                f"the readers of {self.workload.path} to start",
+                shell.QUICK,
+            )
             yield
             pgbench.send_signal(signal.SIGALRM)  # which tells it that its time is up
-            output = pgbench.communicate()[0]
+            output = deadline.finish(pgbench, "the readers to end", self.patience)[0]
         if pgbench.returncode or not (tps := re.search(r"tps = (\d+)", output)):
-            raise shell.failure(f"The readers of {self.workload.path}", output)
+            raise shell.failure(
+                f"The readers of {self.workload.path}", self.scripts.name_originals(output)
+            )
+        self.failed += failures(output)
         sample["read_tps"] = int(tps[1])
 
     def measure(self, server: cluster.Server, profile: Path | None) -> Sample:
         sample: Sample = {}
         settings = {"autovacuum": "off", "fsync": "off"}
-        log = self.log.with_suffix(".primary.log")
-        with cluster.start(self.primary_bin, self.master, settings, log) as primary:
+        with self.start(self.primary_bin, self.master, settings, ".primary") as primary:
             primary.wait_for()
             server.wait_for("ready to accept read-only connections")
             startup = int(server.wait_for(REDO_STARTS)[2])

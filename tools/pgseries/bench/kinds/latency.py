@@ -1,0 +1,43 @@
+"""The latency that pgbench's clients feel while checkpoints run."""
+
+from pathlib import Path
+from typing import ClassVar
+
+from pgseries.bench.pgbench import LATE_MS, read_log, summarize
+from pgseries.bench.probes import checkpointer_pid, drop_from_cache, perf_record, prewarm
+from pgseries.bench.trial import Sample, Trial
+from pgseries.server import cluster
+
+
+class Latency(Trial):
+    COLUMNS: ClassVar = {
+        "p99": "p99 (ms)",
+        "p50": "p50 (ms)",
+        "p999": "p99.9 (ms)",
+        "late": "Late (%)",
+        "skipped": "Skipped (%)",
+        "failed": "Failed",
+        "tps": "tps",
+    }
+    LEGEND = (
+        f"Latency counts from a transaction's scheduled start, and late is over {LATE_MS} ms. "
+        "pgbench skips transactions only under --latency-limit; they are in no percentile."
+    )
+    SHORTEST = 0  # a percentile is of many transactions
+
+    @staticmethod
+    def cost(sample: Sample) -> float:
+        return float(sample["p99"])
+
+    def data_for_run(self, name: str) -> Path:
+        data = super().data_for_run(name)
+        drop_from_cache(data)
+        return data
+
+    def measure(self, server: cluster.Server, profile: Path | None) -> Sample:
+        server.wait_for()
+        prewarm(server)
+        with perf_record(checkpointer_pid(server), profile):
+            log = f"--log-prefix={server.private_dir}/pgbench"  # off the storage under test
+            self.execute(server, self.workload.work, "--log", log)
+        return summarize(list(read_log(server.private_dir)), server.log.read_text(errors="replace"))

@@ -1,0 +1,54 @@
+"""The contents of results.json, and the ratios that are taken from them."""
+
+from statistics import median
+from typing import Any
+
+from pgseries.bench import stats
+from pgseries.bench.kinds import KINDS
+
+FORMAT = 1
+Results = dict[str, Any]
+
+
+def costs(workload: Results) -> dict[str, list[float]]:
+    cost = KINDS[workload["kind"]].cost
+    return {flavor: list(map(cost, runs)) for flavor, runs in workload["samples"].items()}
+
+
+def ratio(kind: str, above: list[float], below: list[float]) -> stats.Speedup | None:
+    """None if either side's time is too short to measure."""
+    if min(median(above), median(below)) < KINDS[kind].SHORTEST or not all(below):
+        return None
+    return stats.speedup(above, below)
+
+
+def speedups(workload: Results) -> dict[str, stats.Speedup | None]:
+    """Each side against stock, if that was run."""
+    cost = costs(workload)
+    return {f: ratio(workload["kind"], cost["stock"], cost[f]) for f in cost if "stock" in cost}
+
+
+def by_series(workloads: dict[str, Results]) -> dict[str, list[Results]]:
+    """The results of each sweep, in the order of its values."""
+    series: dict[str, list[Results]] = {}
+    for workload in workloads.values():
+        if "sweep" in workload:
+            series.setdefault(workload["sweep"]["series"], []).append(workload)
+    return series
+
+
+def growth(first: Results, later: Results) -> dict[str, stats.Speedup | None]:
+    """Each side's cost at a later value of a sweep, over the base's cost at the first value."""
+    before, after = costs(first), costs(later)
+    bases = {flavor: first["sweep"]["base"] or flavor for flavor in after}
+    return {f: ratio(first["kind"], after[f], before[b]) for f, b in bases.items() if b in before}
+
+
+def is_undecided(series: list[Results]) -> bool:
+    """Whether more pairs may decide patched's limit, or without one, its target."""
+    first, *rest = series
+    if limit := first.get("sweep", {}).get("limit"):
+        ratios = (growth(first, later).get("patched") for later in rest)
+        return any(each and each.verdict_below(limit) == "undecided" for each in ratios)
+    gains = (speedups(result).get("patched") for result in series)
+    return any(gain and gain.verdict(first["target"]) == "undecided" for gain in gains)

@@ -1,0 +1,28 @@
+"""Waiting for a server or a client, but never for ever."""
+
+import subprocess
+import time
+from collections.abc import Callable
+from typing import TypeVar
+
+from pgseries.system import shell
+
+T = TypeVar("T")
+
+
+def until(test: Callable[[], T | None], what: str, seconds: float, every: float = 0.02) -> T:
+    """Poll until the test returns something true, and return that."""
+    end = time.monotonic() + seconds
+    while not (result := test()):
+        if time.monotonic() > end:
+            raise shell.overdue(what, seconds)
+        time.sleep(every)
+    return result
+
+
+def finish(process: "subprocess.Popen[str]", what: str, seconds: float) -> tuple[str, str]:
+    """Wait for a process to end, and return what it wrote to its pipes."""
+    try:
+        return process.communicate(timeout=seconds)
+    except subprocess.TimeoutExpired:
+        raise shell.overdue(what, seconds) from None
