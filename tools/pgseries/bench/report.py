@@ -168,9 +168,7 @@ def side_rows(results: Results) -> Rows:
     return [
         [
             name,
-            f"{side['version']}, from {side['origin']}"
-            if side["origin"]
-            else f"built from git tree {side['tree'][:10]}",
+            side["version"] or f"Built from git tree {side['tree'][:10]}",
             side["sha256"][:12],
         ]
         for name, side in results["flavors"].items()
@@ -259,5 +257,5 @@ def write(results: Results, folder: Path) -> Path:
     if sides := side_rows(results):
         parts += ["## Sides", markdown_table(["Side", "What it is", "SHA-256 of postgres"], *sides)]
     page = folder / "report.md"
-    page.write_text("\n\n".join(parts) + "\n")
+    page.write_text("\n\n".join(parts) + "\n", "utf-8")
     return page

@@ -13,11 +13,10 @@ from pgseries.system import shell, user_files
 from pgseries.system.ui import Failure, console
 
 # A production file names that server's files, archive and peers, which a scratch cluster must
-# not touch. The log has to stay where, and as, we read it.
+# not touch, and logs what would only slow it. These add to what cluster.is_reserved refuses.
 LEFT_OUT = re.compile(
-    r"(data_directory|(config|hba|ident|external_pid)_file|port|listen_addresses|unix_socket_.*"
-    r"|bonjour.*|ssl.*|archive_.*|restore_command|recovery_(end_command|target.*)|primary_.*"
-    r"|synchronous_standby_names|synchronized_standby_slots|log_.*|logging_collector|lc_messages"
+    r"(bonjour.*|ssl.*|archive_.*|restore_command|recovery_(end_command|target.*)|primary_.*"
+    r"|synchronous_standby_names|synchronized_standby_slots|log_.*"
     r"|.*\..*(directory|file|filename|path))"
 )
 # The server would open included files itself, though its account may be unable to read them and
