@@ -1,9 +1,9 @@
-import signal
 from collections import Counter
 from pathlib import Path
 
 import pytest
 
+from conftest import mock_program
 from pgseries.server import cluster
 from pgseries.system import volume
 from pgseries.system.ui import Failure
@@ -25,18 +25,16 @@ def test_lost_commits_are_caught(monkeypatch, patched_bin, open_dir):
         crash.run(patched_bin, crash.Options(open_dir, rounds=20, seed=1))
 
 
-def test_hung_server_fails_the_check(monkeypatch, patched_bin, open_dir):
-    monkeypatch.setattr(crash, "DEADLINE", 0.2)
-    with cluster.scratch_dir(open_dir) as folder:
-        cluster.initdb(patched_bin, folder / "data")
-        with cluster.start(patched_bin, folder / "data", {}, folder / "log") as server:
-            server.wait_for()
-            server.process.send_signal(signal.SIGSTOP)
-            try:
-                with pytest.raises(Failure, match="Gave up waiting for psql"):
-                    crash.check(server, Counter(), crash.SCRIPTS)
-            finally:
-                server.process.send_signal(signal.SIGCONT)
+@pytest.mark.parametrize("stage", ["start", "client", "shutdown"])
+def test_hung_server_fails_the_run(monkeypatch, open_dir, stage):
+    monkeypatch.setattr(crash, "DEADLINE", 0.5)
+    mocks, hang = open_dir / "bin", "exec sleep 1000"
+    ready = "" if stage == "start" else cluster.READY
+    mock_program(mocks, "initdb", "true")
+    mock_program(mocks, "postgres", f"trap '' INT; echo {ready}; {hang}")
+    mock_program(mocks, "psql", hang if stage == "client" else "true")
+    with pytest.raises(Failure, match="Gave up"):
+        crash.run(mocks, crash.Options(open_dir, rounds=1, seed=1))
 
 
 @pytest.mark.parametrize("stored", ["1|0|5|5", "1|0|6|6", "1|0|5|5\n1|1|1|1"])

@@ -12,13 +12,13 @@ from functools import partial
 from pathlib import Path
 
 from pgseries.build import flavors
-from pgseries.server import cluster
+from pgseries.server import cluster, deadline
 from pgseries.system import paths, shell, volume
 from pgseries.system.ui import Failure, console, step
 
 SCRIPTS = paths.DATA / "bench" / "crash"
 CLIENTS = 4
-DEADLINE = 600  # seconds for one client, which a healthy server answers in a few
+DEADLINE = 600  # seconds for a start, a client or a shutdown, which usually take a few
 
 Commits = Counter[tuple[int, int]]  # how many were acknowledged, by round and client
 
@@ -70,10 +70,11 @@ def work_and_crash(
         time.sleep(rng.uniform(0.2, 1.5))
         for process in processes:
             if process.poll() is not None:
-                raise shell.failure("pgbench", process.communicate(timeout=DEADLINE)[0], server.log)
+                printed, _ = deadline.finish(process, "pgbench", DEADLINE)
+                raise shell.failure("pgbench", printed, server.log)
         server.crash()
         for process in processes:
-            process.communicate(timeout=DEADLINE)
+            deadline.finish(process, "pgbench", DEADLINE)
     lines = [line.split() for path in logs.glob("acks.*") for line in path.read_text().splitlines()]
     return Counter((number, int(client)) for client, _, micros, *_ in lines if micros.isdigit())
 
@@ -96,12 +97,11 @@ def check_commits(acknowledged: Commits, stored: str) -> None:
 
 
 def check(server: cluster.Server, acknowledged: Commits, scripts: Path) -> None:
-    client = partial(server.run, timeout=DEADLINE)
-    stored = "SELECT round, client, count(*), max(n) FROM history GROUP BY 1, 2"
-    check_commits(acknowledged, client(*cluster.PSQL, "-c", stored))
-    if wrong := client(*cluster.PSQL, "-f", scripts / "balances.sql"):
+    stored = server.sql("SELECT round, client, count(*), max(n) FROM history GROUP BY 1, 2")
+    check_commits(acknowledged, stored)
+    if wrong := server.run(*cluster.PSQL, "-f", scripts / "balances.sql"):
         raise Failure(f"Balances disagree with the history:\n{wrong}")
-    client("pg_amcheck", "--heapallindexed", "--checkunique", "--schema=public")
+    server.run("pg_amcheck", "--heapallindexed", "--checkunique", "--schema=public")
 
 
 def run(
@@ -122,23 +122,24 @@ def run(
     ):
         data, scripts = folder / "data", cluster.copy_scripts(SCRIPTS, folder)
         cluster.initdb(bin_dir, data)
-        with cluster.start(bin_dir, data, choose_settings(rng, 0), log) as server:
+        start = partial(cluster.start, bin_dir, data, log=log, patience=DEADLINE)
+        with start(choose_settings(rng, 0)) as server:
             server.wait_for()
-            server.run(*cluster.PSQL, "-f", scripts / "setup.sql", timeout=DEADLINE)
+            server.run(*cluster.PSQL, "-f", scripts / "setup.sql")
             server.shut_down()
-        shell.output(["sync", "--file-system", data], timeout=DEADLINE)
+        cluster.sync(data)
 
         for number in range(1, rounds + 2):
             update(f"round {min(number, rounds)} of {rounds}, {acknowledged.total()} commits")
             settings = choose_settings(rng, number)
             try:
                 if rng.random() < 0.2:  # crash during recovery, too
-                    with cluster.start(bin_dir, data, settings, log) as server:
+                    with start(settings) as server:
                         server.wait_for("database system was")
                         time.sleep(rng.uniform(0, 0.2))
                         server.crash()
                     after_crash()
-                with cluster.start(bin_dir, data, settings, log) as server:
+                with start(settings) as server:
                     server.wait_for()
                     check(server, acknowledged, scripts)
                     if number > rounds:
