@@ -15,7 +15,7 @@ def test_pgbench_log_is_summarized(tmp_path):
     (tmp_path / "pgbench.1").write_text("\n".join(lines))
     log = (
         "100.500 [1] LOG:  checkpoint starting: time\n"
-        "101.500 [1] LOG:  checkpoint complete: wrote\n"
+        "101.500 [1] LOG:  checkpoint complete: wrote 9; write=0.7 s, sync=0.250 s, total=1 s\n"
         "102.000 [1] LOG:  checkpoint starting: time\n"
     )
     sample = summarize(list(read_log(tmp_path)), log)
@@ -23,6 +23,7 @@ def test_pgbench_log_is_summarized(tmp_path):
     assert sample["tps_by_second"] == [97, 0, 2]
     assert sample["worst_by_second"] == [1, 0, 300]
     assert sample["checkpoints"] == [[0.5, 1.5], [2, 3]]
+    assert sample["sync_seconds"] == 0.25
     assert sample["stalled"] == 66.7
     assert sample["failed"] == 0
 

@@ -64,6 +64,7 @@ def summarize(transactions: list[Transaction], server_log: str) -> dict[str, Any
         "late": round(100 * sum(ms > LATE_MS for ms in latencies) / len(transactions), 3),
         "skipped": round(100 * skipped / len(transactions), 3),
         "failed": failed,
+        "sync_seconds": max(map(float, re.findall(r", sync=(\S+) s", server_log)), default=0),
         "tps": round(mean(tps), 1),
         "tps_deviation": round(pstdev(tps), 1),
         "tps_q1": percentile(sorted(tps), 25),

@@ -18,6 +18,7 @@ class Latency(Trial):
         "skipped": "Skipped (%)",
         "failed": "Failed",
         "tps": "tps",
+        "sync_seconds": "Longest sync phase (s)",
     }
     LEGEND = (
         f"Latency counts from a transaction's scheduled start, and late is over {LATE_MS} ms. "
