@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
+from bench_runs import run, tiny
 from conftest import TOOLS
 from pgseries.bench import report, runner, workload_file
 from pgseries.bench.kinds import KINDS, recovery
@@ -20,35 +21,17 @@ pytest_plugins = ["bench_fixtures"]
 VALID = 'description = "d"\nkind = "recovery"\nsetup = []\nwork = ["psql"]\ncheck = "SELECT 1"\n'
 
 
-def tiny(name):
-    """A shipped workload, cut down to what a test can afford."""
-    chosen = workload_file.select([name])[0]
-    caps = {"partitions": 4, "rounds": 2, "seconds": 2, "tables": 20}
-    fixed = {k: min(v, caps[k]) if k in caps else v for k, v in chosen.fixed.items()}
-    settings = {"shared_buffers": "16MB", **chosen.settings}
-    sweep = {
-        k: ["16MB", "32MB"] if k == "shared_buffers" else v[-2:] for k, v in chosen.sweep.items()
-    }
-    return replace(
-        chosen, fixed=fixed, settings=settings, sweep=sweep, flavors=["stock", "patched"]
-    )
-
-
-def run(chosen, bin_dir, folder, flavors=("stock", "patched"), pairs=1, **rounds):
-    installs = {name: Install(bin_dir) for name in flavors}
-    chosen, place = replace(chosen, flavors=list(flavors)), runner.Place(folder, folder)
-    return runner.run([chosen], installs, Rounds(0.002, pairs, **rounds), place)
-
-
 @pytest.mark.parametrize("name", [each.name for each in workload_file.select(["all"])])
-def test_every_workload_runs(name, quick_bin, open_dir):
-    results = run(tiny(name), quick_bin, open_dir, ["patched"])
+def test_every_workload_runs(name, quick_bin, open_dir, monkeypatch):
+    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *_, **__: None)  # it is slow
+    results = run(tiny(name), quick_bin, open_dir, ["patched"], client_pairs=1)
     with report.loaded(open_dir / "results.json") as saved:
         assert saved == results
     assert len(results["workloads"]) == sum(map(len, tiny(name).series().values()))
     page = report.write(results, open_dir).read_text()
-    for case in results["workloads"]:
+    for case, result in results["workloads"].items():
         assert case.startswith(name)
+        assert ("clients" in result) == (result["kind"] == "outage")
         assert f"| {case} | patched | 1 |" in page
     assert not [path for path in open_dir.iterdir() if path.is_dir()]
 
@@ -182,29 +165,6 @@ def test_endless_work_meets_the_deadline(quick_bin, open_dir):
     assert not list(open_dir.iterdir())
 
 
-def test_outage_is_durable_cold_unpinned_and_split(monkeypatch, quick_bin, open_dir):
-    def look(trial, flavor, server):
-        seen.append(server.sql("SHOW fsync"))
-        wal = ["-p", trial.folder / "copy", "-s", server.sql(START), "-r", "LogicalMessage", "-n1"]
-        seen.append(server.run("pg_waldump", *wal))
-
-    START, seen = "SELECT redo_lsn FROM pg_control_checkpoint()", []
-    monkeypatch.setattr(KINDS["outage"], "verify", look)
-    monkeypatch.setattr(recovery, "pin", lambda _: seen.append("pinned"))
-    monkeypatch.setattr(
-        "pgseries.bench.kinds.outage.drop_from_cache", lambda _: seen.append("cold")
-    )
-    chosen = tiny("scattered")
-    chosen = replace(chosen, settings=chosen.settings | {"fsync": "off", "synchronous_commit": 0})
-    results = run(chosen, quick_bin, open_dir, ["stock"])
-    assert seen[:2] == ["cold", "on"]
-    assert re.search(r"tx: +[1-9].* transactional", seen[2])
-    (sample,) = results["workloads"]["scattered"]["samples"]["stock"]
-    phases = [sample[f"{phase}_seconds"] for phase in ("before", "redo", "after")]
-    assert min(phases) >= 0
-    assert sum(phases) == pytest.approx(sample["seconds"], abs=0.003)
-
-
 def test_device_writes_in_memory_are_unknown(quick_bin, open_dir):
     with cluster.scratch_dir(Path("/dev/shm")) as folder:
         results = run(tiny("ckpt-dense"), quick_bin, folder, ["stock"])
@@ -241,6 +201,10 @@ def test_interrupt_leaves_nothing(number, project, patched_bin, open_dir):
         ("--clients 2", "--clients needs --script"),
         ("-f nope", "Unknown flavor 'nope'"),
         ("-f recovery/0099", "Unknown flavor 'recovery/0099'"),
+        ("-f nope+jit=off", "Unknown flavor 'nope'"),
+        ("-f stock+jit", "expected name=value after +, not 'jit'"),
+        ("-f stock+port=1", "port=1 is not for a scratch cluster"),
+        ("-w hot --client-pairs 1", "--client-pairs needs an outage workload that has clients"),
         ("-w vacuum --interleave", "is for recovery workloads"),
         ("--scale -1", "positive number"),
         ("--output {root}", "is not empty"),

@@ -12,6 +12,7 @@ from pgseries.system.ui import Failure
 
 BARE = 'description = "d"\nkind = "recovery"\nsetup = []\ncheck = "SELECT 1"\n'
 VALID = BARE + 'work = ["psql"]\n'
+OUTAGE = VALID.replace("recovery", "outage")
 QUERY = 'description = "d"\nkind = "query"\nsetup = []\n'
 
 
@@ -64,6 +65,11 @@ def read(tmp_path):
         (VALID + "sweep = { a = [1, 2] }\nlimit_base = 'old'", "one of the flavors"),
         (VALID + "readers = 'pgbench -S'", "only for the kind standby"),
         (VALID.replace("recovery", "standby") + "readers = 'psql'", "a pgbench command"),
+        (VALID + "clients = 'pgbench'", "clients is only for the kind outage"),
+        (VALID + "stop = 'clean'", "stop is only for the kind outage"),
+        (OUTAGE + "clients = 'psql'", "clients must be a pgbench command"),
+        (OUTAGE + "clients = 'pgbench -c {n}'", "clients: the variable 'n'"),
+        (OUTAGE + "stop = 'fast'", "stop must be idle or clean, not 'fast'"),
         (QUERY, "queries is missing"),
         (QUERY + "queries = { q = 'SELECT {n}' }", "queries.q: the variable 'n'"),
         (QUERY + "queries = { q = 1 }", "Expected `str`, got `int` - at `queries.q`"),

@@ -1,5 +1,6 @@
 """The report's pictures."""
 
+from collections.abc import Collection, Iterable
 from math import ceil
 from pathlib import Path
 from statistics import median
@@ -26,10 +27,17 @@ COLORS = {
 LEGEND: dict[str, Any] = {"loc": "outside upper center", "frameon": False}
 
 
-def color_of(flavor: str) -> ColorType | None:
-    """A side such as recovery/0005 is colored by its number."""
-    number = flavor.partition("/")[2]
-    return colormaps["tab20"](int(number) % 20) if number.isdigit() else COLORS.get(flavor)
+def color_of(flavor: str, sides: Iterable[str]) -> ColorType:
+    """A side such as recovery/0005 is colored by its number, and others by their place."""
+    if (number := flavor.partition("/")[2]).isdigit():
+        return colormaps["tab20"](int(number) % 20)
+    others = [side for side in sides if side not in COLORS]
+    return COLORS.get(flavor) or f"C{1 + others.index(flavor) % 9}"  # C0 is patched's blue
+
+
+def columns(labels: Collection[str]) -> int:
+    """Of a legend that fits the figure's width."""
+    return max(1, min(len(labels), 6, 115 // (max(map(len, labels)) + 8)))
 
 
 def main_column(workloads: dict[str, Results]) -> tuple[str, str]:
@@ -48,7 +56,7 @@ def draw_comparison(workloads: dict[str, Results], path: Path) -> None:
     for row, workload in enumerate(workloads.values()):
         for flavor, samples in workload["samples"].items():
             y = row + (flavors.index(flavor) - (len(flavors) - 1) / 2) * height
-            color, runs = color_of(flavor), [sample[key] for sample in samples]
+            color, runs = color_of(flavor, flavors), [sample[key] for sample in samples]
             bars[flavor] = values.barh(y, median(runs), height, color=color)
             values.plot(runs, [y] * len(runs), "k.", markersize=2)
             if ratio := speedups(workload).get(flavor):
@@ -62,7 +70,7 @@ def draw_comparison(workloads: dict[str, Results], path: Path) -> None:
     ratios.set_xlabel("Speedup over stock, with its 95% interval")
     ratios.axvline(1, color="black", linewidth=0.5)
     ratios.margins(x=0.12)
-    figure.legend(bars.values(), bars, ncols=min(len(bars), 6), **LEGEND)
+    figure.legend(bars.values(), bars, ncols=columns(bars), **LEGEND)
     figure.savefig(path, dpi=110)
 
 
@@ -83,7 +91,7 @@ def draw_sweep(workloads: dict[str, Results], path: Path) -> None:
         for flavor in sides:
             runs = [result["samples"][flavor] for result in series]
             figures = [median(run[key] for run in each) for each in runs]
-            (lines[flavor],) = axes.plot(labels, figures, ".-", color=color_of(flavor))
+            (lines[flavor],) = axes.plot(labels, figures, ".-", color=color_of(flavor, sides))
             for label, each in zip(labels, runs, strict=True):
                 if each[0].get("capped"):
                     (marks["cancelled"],) = axes.plot(label, each[0][key], "r^", fillstyle="none")
@@ -101,7 +109,7 @@ def draw_sweep(workloads: dict[str, Results], path: Path) -> None:
     figure.supxlabel(sweep["name"], fontsize=10)
     figure.supylabel(f"{title}, the median", fontsize=10)
     lines |= marks
-    figure.legend(lines.values(), lines, ncols=min(len(lines), 6), **LEGEND)
+    figure.legend(lines.values(), lines, ncols=columns(lines), **LEGEND)
     figure.savefig(path, dpi=110)
 
 
@@ -114,10 +122,27 @@ def draw_lag(workload: Results, path: Path) -> None:
     figure = Figure((9, 3.6), layout="constrained")
     axes = figure.subplots()
     for flavor, run in middle_runs(workload).items():
-        axes.plot(*zip(*run["lag"], strict=True), color=color_of(flavor), label=flavor)
+        axes.plot(
+            *zip(*run["lag"], strict=True),
+            color=color_of(flavor, workload["samples"]),
+            label=flavor,
+        )
     axes.set(xlabel="Seconds of each side's median run", ylabel="WAL left to replay (MB)")
     axes.set(xlim=(0, None), ylim=(0, None))
     axes.legend(frameon=False)
+    figure.savefig(path, dpi=110)
+
+
+def draw_commits(clients: Results, path: Path) -> None:
+    figure = Figure((9, 3.6), layout="constrained")
+    axes = figure.subplots()
+    for flavor, runs in clients["samples"].items():
+        run = sorted(runs, key=lambda run: run["commits"])[len(runs) // 2]
+        color = color_of(flavor, clients["samples"])
+        axes.stairs(run["commits_by_second"], baseline=None, color=color, label=flavor, lw=1.5)
+    axes.set(xlabel="Seconds since the start command, in each side's median run")
+    axes.set(ylabel="Commits a second", xlim=(0, clients["span"]), ylim=(0, None))
+    figure.legend(ncols=columns(clients["samples"]), **LEGEND)
     figure.savefig(path, dpi=110)
 
 
@@ -129,7 +154,7 @@ def draw_timeline(workload: Results, path: Path) -> None:
         tps.set_ylabel(flavor)
         worst.set_yscale("log")
         for axes, key in ((tps, "tps_by_second"), (worst, "worst_by_second")):
-            axes.stairs(run[key], baseline=None, color=color_of(flavor))
+            axes.stairs(run[key], baseline=None, color=color_of(flavor, workload["samples"]))
             for begin, end in run["checkpoints"]:
                 axes.axvspan(begin, end, color="orange", alpha=0.15)
     rows[0][0].set_title("Transactions a second")
@@ -145,7 +170,9 @@ def draw_distribution(workload: Results, path: Path) -> None:
     for flavor, run in middle_runs(workload).items():
         shares, latencies = zip(*run["distribution"], strict=True)
         tail = [100 / (100 - share) for share in shares]
-        axes.loglog(tail, latencies, ".-", color=color_of(flavor), label=flavor)
+        axes.loglog(
+            tail, latencies, ".-", color=color_of(flavor, workload["samples"]), label=flavor
+        )
     axes.set_xticks([2, 10, 100, 1000, 10000], ["50", "90", "99", "99.9", "99.99"])
     axes.set_xticks([], minor=True)
     axes.set(xlabel="Percentile, in each side's median run", ylabel="Latency (ms)")

@@ -29,13 +29,14 @@ def parse_scale(text: str) -> float | None:
 
 @click.command("bench")
 @click.option(
-    "-w", "--workload", "names", multiple=True, default=["hot,partitions"], metavar="NAME,...",
+    "-w", "--workload", "names", multiple=True, default=["bank,scattered"], metavar="NAME,...",
     help="Workloads, patterns such as 'ckpt-*', 'all', or paths of your own TOML files.",
 )  # fmt: skip
 @click.option(
     "-f", "--flavor", "flavors", multiple=True, metavar="NAME,...",
     help=f"Sides to compare: {', '.join(sides.NAMES)}; or a topic up to one patch, as in "
-    "recovery/0002 and 'recovery/*'.  [default: each workload's own]",
+    "recovery/0002 and 'recovery/*'. Add settings to one as in stock+recovery_prefetch=off.  "
+    "[default: each workload's own]",
 )  # fmt: skip
 @click.option("--stock", type=EXISTING_FOLDER, metavar="BIN", help="Use this install as stock.")
 @click.option("--patched", type=EXISTING_FOLDER, metavar="BIN", help="Use this one as patched.")
@@ -53,6 +54,14 @@ def parse_scale(text: str) -> float | None:
 @click.option(
     "--max-pairs", default=0, type=click.IntRange(0), show_default=False,
     help="Add pairs, up to this many, until the interval decides the target.",
+)  # fmt: skip
+@click.option(
+    "--client-pairs", default=2, type=click.IntRange(0),
+    help="More runs of an outage, in which clients work after the opening; 0 for none.",
+)  # fmt: skip
+@click.option(
+    "--client-seconds", type=click.IntRange(0),
+    help="How long they go on after stock has opened.  [default: 60, times a --scale below 1]",
 )  # fmt: skip
 @DIR_OPTION
 @click.option("--throttle", is_flag=True, help=f"Run on a scratch volume {volume.THROTTLE} (root).")
@@ -98,6 +107,12 @@ def bench_command(
         # A path may have a comma in it.
         parts = [x for name in names for x in ([name] if isfile(name) else split((name,)))]
         workloads = workload_file.select(parts, compared.named.values())
+    asked = sorted(n for n in given & {"client_pairs", "client_seconds"} if values[n])
+    if asked and not any(each.clients for each in workloads):
+        raise Failure(f"--{asked[0].replace('_', '-')} needs an outage workload that has clients.")
+    # The user's script may be unable to run a second time on the same data.
+    if values["client_seconds"] == 0 or (script and not asked):
+        values["client_pairs"] = 0
     plan.bench(workloads, compared, Storage.pick(values), Rounds.pick(values))
 
 

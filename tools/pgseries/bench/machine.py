@@ -3,15 +3,37 @@
 import os
 import platform
 import re
+from math import ceil
 from pathlib import Path
 
 from pgseries.bench.results import Results
 from pgseries.bench.workload import Workload
 from pgseries.system import shell
+from pgseries.system.ui import Failure
+
+MEMINFO = Path("/proc/meminfo")
 
 
 def memory_bytes() -> int:
     return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+
+
+def free_huge_pages() -> tuple[int, int]:
+    """How many huge pages a new server can have, and the bytes of one."""
+    info = dict(re.findall(r"(Huge\w+): +(\d+)", MEMINFO.read_text()))
+    free = int(info.get("HugePages_Free", 0)) - int(info.get("HugePages_Rsvd", 0))
+    return free, int(info.get("Hugepagesize", 2048)) * 1024
+
+
+def require_huge_pages(side: str, pool_bytes: int) -> None:
+    free, size = free_huge_pages()
+    needed = ceil((pool_bytes * 1.05 + 2**26) / size)  # with the rest of shared memory
+    if free < needed:
+        raise Failure(
+            f"The side {side} needs about {needed} free huge pages of {size // 1024} kB, and this "
+            f"machine has {free}. As root, raise vm.nr_hugepages by {needed - free} with sysctl, "
+            "and lower it again afterwards."
+        )
 
 
 def filesystem(directory: Path) -> str:

@@ -59,3 +59,5 @@ class Rounds(Group):
     interleave: bool = False
     perf: bool = False
     deadline: float = LONG
+    client_pairs: int = 0
+    client_seconds: int | None = None  # none for a minute, or less at a scale below 1

@@ -25,13 +25,15 @@ def file_option(path: Path) -> str:
 
 def workload(path: Path, script: Script) -> Workload:
     load = "pgbench --initialize --quiet --scale={branches}"
-    work = f"pgbench -n -c {script.clients} -T {script.seconds} {file_option(path)}"
+    clients = f"pgbench -n -c {script.clients} {file_option(path)}"
+    clients += "" if script.setup else " --scale={branches}"
     return Workload(
         path=path,
         description=f"{path.name} with {script.clients} clients for {script.seconds} s",
         kind=script.measure,
         setup=[f"psql {file_option(script.setup)}" if script.setup else load],
-        work=[work if script.setup else work + " --scale={branches}"],
+        work=[f"{clients} -T {script.seconds}"],
+        clients=clients if script.measure == "outage" else "",
         check="SELECT 1" if script.measure == "throughput" else DIGEST,
         scaled={} if script.setup else {"branches": 32},
         one_wal=script.measure != "throughput",

@@ -1,7 +1,7 @@
 """Reading what pgbench prints and logs."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from math import ceil
 from pathlib import Path
 from statistics import mean, median, pstdev
@@ -22,6 +22,11 @@ def failures(output: str) -> int:
     return sum(map(int, re.findall(r"(?m)^number of failed transactions: (\d+)", output)))
 
 
+def log_options(folder: Path) -> list[str]:
+    """Make pgbench log each transaction in a folder, which should be off the storage under test."""
+    return ["--log", f"--log-prefix={folder}/pgbench"]
+
+
 def read_log(folder: Path) -> Iterator[Transaction]:
     """Read, and remove, pgbench's logs. With --rate, latency counts from the schedule."""
     for path in folder.glob("pgbench.*"):
@@ -32,6 +37,14 @@ def read_log(folder: Path) -> Iterator[Transaction]:
                 int(micros) / 1000 if micros.isdigit() else micros,
             )
         path.unlink()
+
+
+def commits_by_second(transactions: Iterable[Transaction], start: float, seconds: int) -> list[int]:
+    counts = [0] * seconds
+    for end, outcome in transactions:
+        if not isinstance(outcome, str) and start <= end < start + seconds:
+            counts[int(end - start)] += 1
+    return counts
 
 
 def percentile(ordered: list[float], share: float) -> float:

@@ -31,6 +31,18 @@ def adapt(workload: Workload, compared: Sides, rounds: Rounds) -> Workload:
     return replace(workload, kind="interleaved")
 
 
+def share_out_huge_pages(workload: Workload) -> Workload:
+    """If a side asks for huge pages, keep them from the others, which by default would try too."""
+    asking = [
+        side for side in workload.flavors if sides.settings_of(side).get("huge_pages") == "on"
+    ]
+    for side in asking:
+        own = replace(workload, settings=workload.settings | sides.settings_of(side))
+        machine.require_huge_pages(side, own.pool_bytes)
+    others = {"huge_pages": "off"} if asking else {}
+    return replace(workload, settings={**others, **workload.settings})
+
+
 def runnable(workloads: list[Workload], directory: Path | None) -> list[Workload]:
     kept = []
     for each in workloads:
@@ -75,6 +87,7 @@ def bench(workloads: list[Workload], compared: Sides, storage: Storage, rounds: 
         values = settings.read(compared.conf, reader, directory)
         workloads = [replace(each, settings=each.settings | values) for each in workloads]
     workloads = runnable(workloads, None if storage.throttle else directory)
+    workloads = [share_out_huge_pages(each) for each in workloads]
     warnings = [] if storage.throttle else machine.doubts(workloads, directory)
     for warning in warnings:
         report.warn(warning)
@@ -84,6 +97,8 @@ def bench(workloads: list[Workload], compared: Sides, storage: Storage, rounds: 
     if compared.conf:
         for bin_dir in {each.bin for each in installs.values()} - {reader}:
             settings.try_out(compared.conf, values, bin_dir, directory)
+    for side, workload in {s: w for w in workloads for s in w.flavors if "+" in s}.items():
+        sides.require_settings(side, installs[side].bin, workload.settings, directory)
     identities = {each: sides.identify(each, directory) for each in set(installs.values())}
     known = {side: identities[each] for side, each in installs.items()}
     for warning in sides.doubts(known):
@@ -97,7 +112,7 @@ def bench(workloads: list[Workload], compared: Sides, storage: Storage, rounds: 
             disk = stack.enter_context(volume.scratch(directory, throttled=True))
             stack.enter_context(disk.read_ahead(storage.read_ahead))
             limits = f"{volume.THROTTLE} with {storage.read_ahead} kB read-ahead"
-            place = runner.Place(disk.path, output, limits)
+            place = runner.Place(disk.path, output, limits, disk)
         results = runner.run(workloads, known, rounds, place, warnings)
     report.show(results)
     console.print(f"Results: {output}/results.json\nReport:  {report.write(results, output)}")

@@ -13,7 +13,17 @@ from rich.table import Table
 
 from pgseries.bench import stats
 from pgseries.bench.kinds import KINDS
-from pgseries.bench.results import FORMAT, Results, by_series, costs, growth, ratio, speedups
+from pgseries.bench.results import (
+    FORMAT,
+    Results,
+    by_series,
+    commit_ratio,
+    costs,
+    growth,
+    ratio,
+    speedups,
+)
+from pgseries.bench.sides import base_of
 from pgseries.bench.trial import Sample
 from pgseries.system.ui import Failure, console
 
@@ -26,6 +36,11 @@ GROWTH_LEGEND = (
     "ratio within the pairs; less is better."
 )
 SHARE_LEGEND = "Each patch's own share: the speedup that it adds to the patches before it."
+SETTING_LEGEND = "What settings change: the speedup of a side over itself with those settings."
+CLIENT_LEGEND = (
+    "Commits are the clients' transactions in the span, which begins at the start command, in "
+    "runs of their own. Ratio is a side's commits over stock's; more is better."
+)
 TOO_SHORT = "too short"
 TOO_SHORT_LEGEND = "No ratio is taken of times that are too short to measure; raise --scale."
 SPREAD = ["95% CI", "Range"]
@@ -122,18 +137,47 @@ def growth_rows(workloads: dict[str, Results]) -> Rows:
     return table
 
 
+def gain_cells(workload: Results, before: str, after: str) -> list[str]:
+    cost, samples = costs(workload), workload["samples"]
+    gain = ratio(workload["kind"], cost[before], cost[after])
+    return ratio_cells(gain, bound(samples[before], samples[after]))
+
+
 def share_rows(workloads: dict[str, Results]) -> Rows:
     """Each side such as recovery/0005 against the one before it in its topic."""
     table = [["Workload", "Flavor", "Against", "Speedup", *SPREAD]]
     for name, workload in workloads.items():
         cost, latest = costs(workload), dict[str, str]()
-        for flavor in sorted(flavor for flavor in cost if "/" in flavor):
+        for flavor in sorted(flavor for flavor in cost if "/" in flavor and "+" not in flavor):
             topic = flavor.partition("/")[0]
             before, latest[topic] = latest.get(topic, "stock"), flavor
             if before in cost:
-                mark = bound(workload["samples"][before], workload["samples"][flavor])
-                gain = ratio(workload["kind"], cost[before], cost[flavor])
-                table.append([name, flavor, before, *ratio_cells(gain, mark)])
+                table.append([name, flavor, before, *gain_cells(workload, before, flavor)])
+    return table
+
+
+def setting_rows(workloads: dict[str, Results]) -> Rows:
+    """Each side such as patched against those that add settings to it."""
+    table = [["Workload", "Flavor", "Against", "Speedup", *SPREAD]]
+    for name, workload in workloads.items():
+        for side in workload["samples"]:
+            if (base := base_of(side)) != side and base in workload["samples"]:
+                table.append([name, base, side, *gain_cells(workload, side, base)])
+    return table
+
+
+def client_rows(workloads: dict[str, Results]) -> Rows:
+    table = [["Workload", "Flavor", "Runs", "Span (s)", "Commits", "Ratio", *SPREAD, "Target"]]
+    for name, workload in workloads.items():
+        clients = workload.get("clients", {"samples": {}})
+        for index, (flavor, runs) in enumerate(clients["samples"].items()):
+            row = ["" if index else name, flavor, str(len(runs)), str(clients["span"])]
+            row.append(figure(runs, "commits"))
+            if flavor != "stock" and "stock" in clients["samples"]:
+                row += ratio_cells(gain := commit_ratio(clients, flavor))
+                if flavor == "patched" and gain:
+                    row.append(f"1.00 {gain.verdict(1)}")
+            table.append(row)
     return table
 
 
@@ -143,6 +187,8 @@ def tables(workloads: dict[str, Results]) -> Iterator[tuple[Rows, str]]:
         (main_rows(workloads), KINDS[next(iter(workloads.values()))["kind"]].LEGEND),
         (growth_rows(workloads), GROWTH_LEGEND),
         (share_rows(workloads), SHARE_LEGEND),
+        (setting_rows(workloads), SETTING_LEGEND),
+        (client_rows(workloads), CLIENT_LEGEND),
     ):
         if any(TOO_SHORT in row for row in table):
             legend += f" {TOO_SHORT_LEGEND}"
@@ -181,7 +227,8 @@ def warnings(results: Results) -> Iterator[str]:
     for name, workload in results["workloads"].items():
         counts = {"while it was prepared": workload.get("failed", 0)}
         for flavor, runs in workload["samples"].items():
-            counts[f"on {flavor}"] = sum(run.get("failed", 0) for run in runs)
+            later = workload["clients"]["samples"][flavor] if "clients" in workload else []
+            counts[f"on {flavor}"] = sum(run.get("failed", 0) for run in runs + later)
         if failed := [f"{count} {where}" for where, count in counts.items() if count]:
             yield (
                 f"pgbench transactions of {name} failed, from deadlocks or serialization "
@@ -232,6 +279,9 @@ def write(results: Results, folder: Path) -> Path:
         for table, legend in tables(workloads):
             parts += [markdown_table(*table), legend]
         for name, workload in workloads.items():
+            if "clients" in workload:
+                charts.draw_commits(workload["clients"], folder / f"{name}-clients.png")
+                parts += [f"### Clients of {name}", image("Commits over time", f"{name}-clients")]
             if workload["kind"] == "standby":
                 charts.draw_lag(workload, folder / f"{name}-lag.png")
                 parts += [f"### Lag of {name}", image("Lag over time", f"{name}-lag")]

@@ -28,6 +28,12 @@ def speedups(workload: Results) -> dict[str, stats.Speedup | None]:
     return {f: ratio(workload["kind"], cost["stock"], cost[f]) for f in cost if "stock" in cost}
 
 
+def commit_ratio(clients: Results, flavor: str) -> stats.Speedup | None:
+    """A side's commits after an outage over stock's. None if stock made none in some run."""
+    own, stock = ([run["commits"] for run in clients["samples"][f]] for f in (flavor, "stock"))
+    return stats.speedup(own, stock) if all(stock) else None
+
+
 def by_series(workloads: dict[str, Results]) -> dict[str, list[Results]]:
     """The results of each sweep, in the order of its values."""
     series: dict[str, list[Results]] = {}

@@ -7,19 +7,24 @@ from contextlib import closing
 from dataclasses import asdict, dataclass, replace
 from datetime import UTC, datetime
 from itertools import chain, groupby, product
+from math import ceil
 from pathlib import Path
+from statistics import median
 
 from pgseries.bench import machine
 from pgseries.bench.kinds import KINDS
+from pgseries.bench.kinds.outage import Outage
 from pgseries.bench.options import Rounds
-from pgseries.bench.results import FORMAT, Results, is_undecided
+from pgseries.bench.results import FORMAT, Results, costs, is_undecided
 from pgseries.bench.trial import Mismatch, Sample, Trial
 from pgseries.bench.workload import Workload
 from pgseries.build.flavors import Install
 from pgseries.server import cluster
 from pgseries.system import account, shell
 from pgseries.system.ui import Failure, step
+from pgseries.system.volume import Volume
 
+MINUTE = 60  # for which clients work after an outage, at full size
 UNSTABLE = (
     "A check must read only what a crash and a restart keep, and what a run does not change. "
     "After a crash, sequences jump ahead, unlogged tables are empty and statistics are reset; "
@@ -32,6 +37,7 @@ class Place:
     directory: Path
     output: Path
     throttle: str = ""  # how the storage is limited, for the record
+    volume: Volume | None = None
 
 
 def profile(trial: Trial, flavor: str, install: Install, data: Path) -> list[tuple[float, str]]:
@@ -57,6 +63,21 @@ class Case:
                 yield from trial.run_round({flavor: sides[flavor] for flavor in flavors})
         except Mismatch as mismatch:
             raise Failure(self.second_opinion(mismatch, sides)) from mismatch
+
+    def run_clients(self, sides: dict[str, Path], seconds: int | None) -> None:
+        """One more round of an outage, in which all sides' clients stop at the same time.
+
+        That is some seconds after stock has opened in the timed rounds, or else the slowest side.
+        """
+        opened = {flavor: median(times) for flavor, times in costs(self.result).items()}
+        seconds = seconds or ceil(MINUTE * min(self.result["scale"], 1))
+        span = ceil(opened.get("stock", max(opened.values()))) + seconds
+        empty = {"span": span, "samples": {flavor: [] for flavor in opened}}
+        samples = self.result.setdefault("clients", empty)["samples"]
+        for flavor, bin_dir in sides.items():
+            trial = self.trials[flavor]
+            assert isinstance(trial, Outage)
+            samples[flavor].append(replace(trial, span=span).run(flavor, bin_dir))
 
     def second_opinion(self, first: Mismatch, sides: dict[str, Path]) -> str:
         """Run another side, stock if possible, to tell a wrong build from an unstable check."""
@@ -105,7 +126,11 @@ def describe_case(series: str, workload: Workload, scale: float) -> tuple[str, R
 
 
 def prepare(
-    workload: Workload, rounds: Rounds, sides: dict[str, Install], folder: Path
+    workload: Workload,
+    rounds: Rounds,
+    sides: dict[str, Install],
+    folder: Path,
+    volume: Volume | None,
 ) -> list[list[Case]]:
     """The cases of each series.
 
@@ -122,7 +147,7 @@ def prepare(
         for flavor in sorted(sides, key=lambda flavor: flavor != "stock"):
             if (key := repr((result["variables"], majors[flavor]))) not in prepared:
                 own = account.give(folder / str(len(prepared)))
-                prepared[key] = KINDS[member.kind](member, scale, own, rounds.deadline)
+                prepared[key] = KINDS[member.kind](member, scale, own, rounds.deadline, volume)
                 prepared[key].prepare(sides[flavor].bin)
             if majors[flavor] not in trials:
                 trials[majors[flavor]] = replace(prepared[key], workload=member)
@@ -140,7 +165,7 @@ def run_workload(
     sides = {flavor: installs[flavor] for flavor in workload.flavors}
     with cluster.scratch_dir(place.directory) as folder:
         with step(f"Preparing {workload.name}"):
-            pending = prepare(workload, rounds, sides, folder)
+            pending = prepare(workload, rounds, sides, folder, place.volume)
         cases = list(chain(*pending))
         results = {case.name: case.result for case in cases}
         if len(results) < len(cases):
@@ -162,6 +187,16 @@ def run_workload(
                         update(f"pair {pair + 1}, {case.name}, {flavor} done")
                 order.reverse()
                 yield results
+
+        if workload.clients and rounds.client_pairs:
+            with step(f"Running clients after {workload.name}") as update:
+                order = list(sides)
+                for pair in range(rounds.client_pairs):
+                    update(f"pair {pair + 1}")
+                    for case in cases:
+                        case.run_clients({f: sides[f].bin for f in order}, rounds.client_seconds)
+                    order.reverse()
+                    yield results
 
         if rounds.perf:
             with step(f"Profiling {workload.name}"):

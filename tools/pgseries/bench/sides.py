@@ -2,18 +2,23 @@
 
 import fnmatch
 import hashlib
+import re
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from pgseries.build import flavors
 from pgseries.server import cluster
-from pgseries.system import account
+from pgseries.system import account, shell
 from pgseries.system.ui import Failure
 
+TUNED = {"recovery_init_sync_method": "syncfs", "recovery_prefetch": "off"}
 # Sides that are stock with other settings, and need no build of their own.
 VARIANTS = {
     "noflush": {"checkpoint_flush_after": "0"},
     "nocheckpoint": {"checkpoint_timeout": "1d", "max_wal_size": "1TB"},
+    "tuned": TUNED,
+    "tuned-huge": TUNED | {"huge_pages": "on"},
 }
 NAMES = [*flavors.FLAVORS, *VARIANTS]
 MARK = "patched by pgseries"  # in version() of what this tool builds as patched
@@ -28,15 +33,46 @@ class Side(flavors.Install):
 def select(patterns: list[str]) -> list[str]:
     partial = list(flavors.partial_flavors())
     names = [name for each in patterns for name in fnmatch.filter(partial, each) or [each]]
-    if unknown := [name for name in names if name not in (*NAMES, *partial)]:
+    if unknown := [base for base in map(base_of, names) if base not in (*NAMES, *partial)]:
         raise Failure(
             f"Unknown flavor {unknown[0]!r}. Choose from: {', '.join([*NAMES, *partial])}."
         )
+    for name in names:
+        settings_of(name)
     return list(dict.fromkeys(names))
 
 
+def base_of(side: str) -> str:
+    """A side such as patched+work_mem=1GB+jit=off without its settings."""
+    return side.partition("+")[0]
+
+
 def flavor_of(side: str) -> str:
-    return "stock" if side in VARIANTS else side
+    return "stock" if base_of(side) in VARIANTS else base_of(side)
+
+
+def settings_of(side: str) -> dict[str, str]:
+    base, *additions = side.split("+")
+    settings = dict(VARIANTS.get(base, {}))
+    for addition in additions:
+        if not (setting := re.fullmatch(r"([\w.]+)=(.+)", addition)):
+            raise Failure(f"In the side {side}, expected name=value after +, not {addition!r}.")
+        if cluster.is_reserved(setting[1], setting[2]):
+            raise Failure(f"In the side {side}, {addition} is not for a scratch cluster.")
+        settings[setting[1].lower()] = setting[2]
+    return settings
+
+
+def require_settings(side: str, bin_dir: Path, others: Mapping[str, object], folder: Path) -> None:
+    """A server takes any name with a dot, so a misspelt one would measure nothing."""
+    settings = settings_of(side)
+    try:
+        with cluster.empty_server(bin_dir, folder, {**others, **settings}) as server:
+            known = server.sql("SELECT lower(name) FROM pg_settings").split()
+    except Failure as error:
+        raise shell.failure(f"Starting the side {side}", str(error)) from error
+    if unknown := sorted(settings.keys() - known):
+        raise Failure(f"In the side {side}, {bin_dir}/postgres has no setting {unknown[0]}.")
 
 
 def require_install(bin_dir: Path) -> None:

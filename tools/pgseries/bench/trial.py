@@ -11,11 +11,12 @@ from typing import Any, ClassVar
 
 from pgseries.bench import pgbench
 from pgseries.bench.scripts import Copies
-from pgseries.bench.sides import VARIANTS
+from pgseries.bench.sides import settings_of
 from pgseries.bench.workload import Value, Workload
 from pgseries.server import cluster
 from pgseries.system import paths
 from pgseries.system.ui import Failure
+from pgseries.system.volume import Volume
 
 Sample = dict[str, Any]
 
@@ -39,6 +40,7 @@ class Trial(ABC):
     scale: float
     folder: Path
     patience: float  # the seconds that any one step may take
+    volume: Volume | None = None  # the tool's own, if the folder is on one
     expected: str = ""
     failed: int = 0  # pgbench's transactions, in the preparation or in the present run
 
@@ -95,7 +97,7 @@ class Trial(ABC):
     def prepare(self, bin_dir: Path) -> None:
         """Make the one data directory that every run starts from."""
         cluster.initdb(bin_dir, self.master)
-        settings = self.workload.all_settings | {"synchronous_commit": "off", "fsync": "off"}
+        settings = self.workload.load_settings | {"synchronous_commit": "off", "fsync": "off"}
         with self.start(bin_dir, self.master, settings) as server:
             server.wait_for()
             self.execute(server, self.workload.setup)
@@ -109,7 +111,7 @@ class Trial(ABC):
         return self.folder / name
 
     def settings(self, flavor: str) -> dict[str, Value]:
-        return {**self.workload.all_settings, **VARIANTS.get(flavor, {})}
+        return {**self.workload.all_settings, **settings_of(flavor)}
 
     def run(self, flavor: str, bin_dir: Path, profile: Path | None = None) -> Sample:
         data, self.failed = self.data_for_run("copy"), 0

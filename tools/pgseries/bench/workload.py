@@ -3,7 +3,7 @@
 import re
 import shlex
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct, field
 from msgspec.structs import replace
@@ -20,6 +20,8 @@ SETTINGS = {
     "checkpoint_timeout": "1h",
     "autovacuum": "off",
 }
+# PostgreSQL's default, so that a checkpoint after the opening runs at its real pace.
+OUTAGE_SETTINGS = {"checkpoint_timeout": "5min"}
 
 
 def magnitude(value: Value, plain: int = 1) -> int:
@@ -41,6 +43,8 @@ class Definition(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     queries: dict[str, str] = field(default_factory=dict)
     timeout: Annotated[float, Meta(ge=0)] = 0
     readers: str = ""
+    clients: str = ""
+    stop: Literal["", "idle", "clean"] = ""
     cold: bool = False
     unsynced: bool = False
     sweep: dict[str, list[Value]] = field(default_factory=dict)
@@ -99,8 +103,14 @@ class Workload(Definition, frozen=True, kw_only=True):
         return max(magnitude(value, plain=8192) for value in values)
 
     @property
-    def all_settings(self) -> dict[str, Value]:
+    def load_settings(self) -> dict[str, Value]:
+        """Of the server that makes the data directory."""
         return {**SETTINGS, **self.settings}
+
+    @property
+    def all_settings(self) -> dict[str, Value]:
+        """Of the servers that are timed."""
+        return {**SETTINGS, **(OUTAGE_SETTINGS if self.kind == "outage" else {}), **self.settings}
 
     def variables(self, scale: float) -> dict[str, Value]:
         return {**{k: max(1, round(n * scale)) for k, n in self.scaled.items()}, **self.fixed}

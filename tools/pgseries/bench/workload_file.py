@@ -28,6 +28,8 @@ NEEDED = {
     "throughput": ["work", "check"],
 }
 KIND_OF_KEY = {
+    "clients": "outage",
+    "stop": "outage",
     "cold": "recovery",
     "readers": "standby",
     "queries": "query",
@@ -68,6 +70,8 @@ def explain(error: msgspec.ValidationError, values: dict[str, Any]) -> str:
     if missing := re.search(r"missing required field `(.*)`", message):
         wanted = "a string" if keys[missing[1]].type is str else "a list of command lines"
         return f"`{missing[1]}` is missing. It takes {wanted}."
+    if "Invalid enum value" in message and "`stop`" in message:
+        return f"stop must be idle or clean, not {values['stop']!r}"
     if table := re.search(r"`(\w+)\[\.\.\.\]", message):
         for name, value in values[table[1]].items():
             try:
@@ -75,6 +79,10 @@ def explain(error: msgspec.ValidationError, values: dict[str, Any]) -> str:
             except msgspec.ValidationError:
                 return message.replace("[...]", f".{name}", 1)
     return message
+
+
+def pgbench_lines(workload: Workload) -> dict[str, str]:
+    return {key: line for key in ("readers", "clients") if (line := getattr(workload, key))}
 
 
 def check_keys(workload: Workload) -> None:
@@ -89,8 +97,9 @@ def check_keys(workload: Workload) -> None:
             raise ValueError(f"{key} is missing, and the kind {workload.kind} needs it")
     if workload.kind == "query" and (workload.check or workload.work):
         raise ValueError("the kind query takes no check and no work")
-    if workload.readers and not workload.readers.startswith("pgbench "):
-        raise ValueError("readers must be a pgbench command line")
+    for key, line in pgbench_lines(workload).items():
+        if not line.startswith("pgbench "):
+            raise ValueError(f"{key} must be a pgbench command line")
     if workload.queries and "{query}" not in (workload.statement or "{query}"):
         raise ValueError("statement must contain {query}")
     for name, values in workload.sweep.items():
@@ -110,7 +119,7 @@ def command_lines(workload: Workload) -> dict[str, str]:
     """By the names that an error gives them."""
     lines = {f"setup[{n}]": line for n, line in enumerate(workload.setup)}
     lines |= {f"work[{n}]": line for n, line in enumerate(workload.work)}
-    return lines | ({"readers": workload.readers} if workload.readers else {})
+    return lines | pgbench_lines(workload)
 
 
 def check_texts(case: Workload, installs: list[Path]) -> None:

@@ -199,11 +199,13 @@ def start(
 
 
 @contextmanager
-def empty_server(bin_dir: Path, directory: Path) -> Iterator[Server]:
-    """A running server with default settings, to answer a quick question."""
+def empty_server(
+    bin_dir: Path, directory: Path, settings: Mapping[str, object] | None = None
+) -> Iterator[Server]:
+    """A running server without data, to answer a quick question."""
     with scratch_dir(directory) as folder:
         initdb(bin_dir, folder / "data")
-        with start(bin_dir, folder / "data", {}, folder / "log", shell.QUICK) as server:
+        with start(bin_dir, folder / "data", settings or {}, folder / "log", shell.QUICK) as server:
             server.wait_for()
             yield server
 

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import ClassVar
 
-from pgseries.bench.pgbench import LATE_MS, read_log, summarize
+from pgseries.bench.pgbench import LATE_MS, log_options, read_log, summarize
 from pgseries.bench.probes import checkpointer_pid, drop_from_cache, perf_record, prewarm
 from pgseries.bench.trial import Sample, Trial
 from pgseries.server import cluster
@@ -39,6 +39,5 @@ class Latency(Trial):
         server.wait_for()
         prewarm(server)
         with perf_record(checkpointer_pid(server), profile):
-            log = f"--log-prefix={server.private_dir}/pgbench"  # off the storage under test
-            self.execute(server, self.workload.work, "--log", log)
+            self.execute(server, self.workload.work, *log_options(server.private_dir))
         return summarize(list(read_log(server.private_dir)), server.log.read_text(errors="replace"))

@@ -50,7 +50,6 @@ class Recovery(Trial):
         "process's private memory."
     )
     SHORTEST = 5 * CLOCK_TICK
-    PINNED = True
 
     def finish_master(self, server: cluster.Server) -> None:
         self.write_wal(server)
@@ -68,8 +67,7 @@ class Recovery(Trial):
         redo = server.wait_for(f"{REDO_STARTS}|{cluster.READY}")
         if not redo[2]:
             raise self.nothing_to_replay()
-        if self.PINNED:
-            pin(int(redo[2]))
+        pin(int(redo[2]))
         return int(redo[2])
 
     def measure(self, server: cluster.Server, profile: Path | None) -> Sample:

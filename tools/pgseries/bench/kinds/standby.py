@@ -106,6 +106,7 @@ class Standby(Trial):
         settings = {"autovacuum": "off", "fsync": "off"}
         with self.start(self.primary_bin, self.master, settings, ".primary") as primary:
             primary.wait_for()
+            primary.sql("CHECKPOINT")  # ends the one that may follow its recovery from the last run
             server.wait_for("ready to accept read-only connections")
             startup = int(server.wait_for(REDO_STARTS)[2])
             pin(startup)

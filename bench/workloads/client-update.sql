@@ -1,0 +1,2 @@
+\set key random(1, :rows)
+UPDATE t SET b = b + 1 WHERE a = :key;
