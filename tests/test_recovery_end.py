@@ -75,12 +75,8 @@ def test_stock_recovers_a_second_crash(timeline, stock_bin, patched_bin, open_di
                 "CREATE UNLOGGED TABLE new2 (b int8)",
                 "CREATE TABLE new3 (b int8)",
                 "CREATE TABLE dropped_later (a int)",
-                "TRUNCATE old1, old2, old3",
             )
-            numbers = file_numbers(server, "old1", "old2", "old3")
             server.shut_down()
-        # Turn the OID counter back, as a wraparound would.
-        server.run("pg_resetwal", f"--next-oid={numbers[0]}", data)
 
         with running(patched_bin, data) as server:
             server.sql(
@@ -105,7 +101,6 @@ def test_stock_recovers_a_second_crash(timeline, stock_bin, patched_bin, open_di
                 *prepare("late_open"),
                 "SELECT pg_buffercache_evict_all()",
             )
-            assert file_numbers(server, "new1", "new2", "new3") == numbers
 
         with running(stock_bin, data) as server:
             assert server.sql("SELECT timeline_id FROM pg_control_checkpoint()") == str(timeline)
@@ -120,6 +115,26 @@ def test_stock_recovers_a_second_crash(timeline, stock_bin, patched_bin, open_di
             server.sql(*(f"COMMIT PREPARED '{name}'" for name in still_open))
             committed = server.sql("TABLE outcomes").split()
             assert sorted(committed) == sorted([*still_open, "file_commit", "wal_commit"])
+
+
+def test_stock_recovers_a_reused_file_number(stock_bin, patched_bin, open_dir):
+    with cluster.scratch_dir(open_dir) as folder:
+        cluster.initdb(stock_bin, data := folder / "data")
+        with running(stock_bin, data) as server:
+            server.sql("CREATE TABLE old (a int)", "CREATE TABLE new (b int8)", "TRUNCATE old")
+            numbers = file_numbers(server, "old")
+            server.shut_down()
+        # Turn the OID counter back, as a wraparound would.
+        server.run("pg_resetwal", f"--next-oid={numbers[0]}", data)
+
+        with running(patched_bin, data) as server:
+            server.sql("CHECKPOINT", *fill(2000, "old"), "DROP TABLE old")
+        with running(patched_bin, data) as server:
+            assert server.find_in_log("checkpoint starting: end-of-recovery")
+            server.sql("TRUNCATE new", *fill(500, "new"))
+            assert file_numbers(server, "new") == numbers
+        with running(stock_bin, data) as server:
+            assert server.sql("SELECT count(*), sum(b) FROM new") == "500|125250"
 
 
 def follow(standby, primary):
