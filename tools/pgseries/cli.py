@@ -151,12 +151,18 @@ def check_command(parts: tuple[str, ...], only_list: bool) -> None:
 @FLAVOR_OPTION
 @DIR_OPTION
 @click.option("--power-cut", is_flag=True, help="Lose unsynced data too, on a loop volume (root).")
+@click.option("--alternate", is_flag=True, help="Let the flavor and stock take turns to recover.")
 def crash_command(
-    rounds: int, seed: int | None, flavor: str, directory: Path | None, power_cut: bool
+    rounds: int,
+    seed: int | None,
+    flavor: str,
+    directory: Path | None,
+    power_cut: bool,
+    alternate: bool,
 ) -> None:
-    """Kill a busy server again and again, and check that no commit is lost."""
+    """Kill a busy or recovering server again and again, and check that no commit is lost."""
     seed = random.getrandbits(32) if seed is None else seed
-    crash.command(crash.Options(usable(directory), rounds, seed, power_cut), flavor)
+    crash.command(crash.Options(usable(directory), rounds, seed, power_cut), flavor, alternate)
 
 
 cli.add_command(commands.bench_command)

@@ -1,13 +1,15 @@
 """Killing a busy server at random moments, and checking that no commit is lost."""
 
+import itertools
 import os
 import random
+import signal
 import subprocess
 import time
 from collections import Counter
-from collections.abc import Callable
-from contextlib import ExitStack, nullcontext
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack, nullcontext, suppress
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
@@ -15,6 +17,8 @@ from pgseries.build import flavors
 from pgseries.server import cluster, deadline
 from pgseries.system import paths, shell, volume
 from pgseries.system.ui import Failure, console, step
+from pgseries.verify import crash_phases
+from pgseries.verify.crash_phases import Phase
 
 SCRIPTS = paths.DATA / "bench" / "crash"
 CLIENTS = 4
@@ -29,6 +33,21 @@ class Options:
     rounds: int
     seed: int
     power_cut: bool = False
+
+
+@dataclass
+class Tally:
+    """How much was put to the test."""
+
+    hits: crash_phases.Hits = field(default_factory=Counter)
+    commits: int = 0
+    checkpoints: int = 0  # that were completed while the server was open
+    interrupted: int = 0  # checkpoints
+
+    def count_crash(self, build: str, log: str) -> None:
+        self.hits[build, crash_phases.phase_of(log)] += 1
+        self.checkpoints += log.partition(cluster.READY)[2].count("checkpoint complete")
+        self.interrupted += log.count("checkpoint starting") - log.count("checkpoint complete")
 
 
 def choose_settings(rng: random.Random, number: int) -> dict[str, object]:
@@ -46,13 +65,16 @@ def choose_settings(rng: random.Random, number: int) -> dict[str, object]:
 
 
 def work_and_crash(
-    server: cluster.Server, number: int, rng: random.Random, scripts: Path
+    server: cluster.Server, number: int, aim: Phase, rng: random.Random, scripts: Path
 ) -> Commits:
     """pgbench logs a transaction once the server has acknowledged its commit."""
     logs = server.private_dir
     pgbench = [str(server.bin_dir / "pgbench"), "--no-vacuum", "--time=600"]
     pgbench.append(f"--random-seed={rng.getrandbits(32)}")
     clients = ["-f", "transaction.sql", f"--client={CLIENTS}", "-D", f"round={number}", "-D", "n=0"]
+    jobs = [[*clients, "--log", f"--log-prefix={logs}/acks"]]
+    if aim == Phase.WORK:  # a CHECKPOINT command would hurry the first checkpoint to its end
+        jobs.append(["-f", "checkpoint.sql"])
     with ExitStack() as stack:
         processes = [
             stack.enter_context(
@@ -65,9 +87,9 @@ def work_and_crash(
                     stderr=subprocess.STDOUT,
                 )
             )
-            for args in ([*clients, "--log", f"--log-prefix={logs}/acks"], ["-f", "checkpoint.sql"])
+            for args in jobs
         ]
-        time.sleep(rng.uniform(0.2, 1.5))
+        time.sleep(rng.uniform(0.2 if aim == Phase.WORK else 0.02, 1.5))
         for process in processes:
             if process.poll() is not None:
                 printed, _ = deadline.finish(process, "pgbench", DEADLINE)
@@ -84,7 +106,7 @@ def check_commits(acknowledged: Commits, stored: str) -> None:
 
     Once that one has been seen, it counts as acknowledged too.
     """
-    rows = [[int(field) for field in line.split("|")] for line in stored.splitlines()]
+    rows = [[int(value) for value in line.split("|")] for line in stored.splitlines()]
     found = {(number, client): (count, last) for number, client, count, last in rows}
     for key in sorted(found.keys() | acknowledged.keys()):
         count, last = found.get(key, (0, 0))
@@ -104,16 +126,26 @@ def check(server: cluster.Server, acknowledged: Commits, scripts: Path) -> None:
     server.run("pg_amcheck", "--heapallindexed", "--checkunique", "--schema=public")
 
 
+def crash_in_recovery(server: cluster.Server, aim: Phase, rng: random.Random) -> None:
+    """A phase can be over in a millisecond, so the delays are of many sizes."""
+    line = rf"\[(\d+)\] LOG:  ({crash_phases.RECOVERY[aim]}|{cluster.READY})"
+    startup = int(server.wait_for(line, every=0.001)[1])
+    time.sleep(10 ** rng.uniform(-4, -2))
+    with suppress(ProcessLookupError):  # hold it there while crash() finds the other processes
+        os.kill(startup, signal.SIGSTOP)
+    server.crash()
+
+
 def run(
-    bin_dir: Path, options: Options, cut_power: Callable[[], None] | None = None
-) -> Counter[str]:
-    """Return how much was put to the test; any loss is a Failure."""
+    builds: Mapping[str, Path], options: Options, cut_power: Callable[[], None] | None = None
+) -> Tally:
+    """The builds, given by their bin folders, take turns. Any loss is a Failure."""
     rounds, seed = options.rounds, options.seed
     rng = random.Random(seed)
     log = paths.build_dir("logs") / f"crash-{seed}-{os.getpid()}.log"
     acknowledged: Commits = Counter()
-    tally: Counter[str] = Counter()
-    after_crash = cut_power or (lambda: None)
+    tally = Tally()
+    turns, aims = itertools.cycle(builds), crash_phases.aims(rng)
     console.print(f"Seed {seed}")
 
     with (
@@ -121,9 +153,10 @@ def run(
         step("Crashing and recovering") as update,
     ):
         data, scripts = folder / "data", cluster.copy_scripts(SCRIPTS, folder)
-        cluster.initdb(bin_dir, data)
-        start = partial(cluster.start, bin_dir, data, log=log, patience=DEADLINE)
-        with start(choose_settings(rng, 0)) as server:
+        first = next(iter(builds.values()))
+        cluster.initdb(first, data)
+        start = partial(cluster.start, data=data, log=log, patience=DEADLINE)
+        with start(first, settings=choose_settings(rng, 0)) as server:
             server.wait_for()
             server.run(*cluster.PSQL, "-f", scripts / "setup.sql")
             server.shut_down()
@@ -131,50 +164,50 @@ def run(
 
         for number in range(1, rounds + 2):
             update(f"round {min(number, rounds)} of {rounds}, {acknowledged.total()} commits")
-            settings = choose_settings(rng, number)
+            build, aim = next(turns), next(aims) if number <= rounds else None
             try:
-                if rng.random() < 0.2:  # crash during recovery, too
-                    with start(settings) as server:
-                        server.wait_for("database system was")
-                        time.sleep(rng.uniform(0, 0.2))
-                        server.crash()
-                    after_crash()
-                with start(settings) as server:
-                    server.wait_for()
-                    check(server, acknowledged, scripts)
-                    if number > rounds:
-                        server.shut_down()
-                        break
-                    acknowledged += work_and_crash(server, number, rng, scripts)
-                since_ready = log.read_text(errors="replace").partition(cluster.READY)[2]
-                completed = since_ready.count("checkpoint complete")
-                tally["checkpoints"] += completed
-                tally["interrupted"] += since_ready.count("checkpoint starting") - completed
+                with start(builds[build], settings=choose_settings(rng, number)) as server:
+                    if aim in crash_phases.RECOVERY:
+                        crash_in_recovery(server, aim, rng)
+                    else:
+                        server.wait_for()
+                        # The check would use up the opening. A later one covers these commits.
+                        if aim != Phase.OPENING:
+                            check(server, acknowledged, scripts)
+                        if aim is None:
+                            server.shut_down()
+                            break
+                        acknowledged += work_and_crash(server, number, aim, rng, scripts)
             except Failure as error:
                 raise Failure(
-                    f"After crash {number - 1} with seed {seed}: {error}\n"
+                    f"On {build}, after crash {number - 1} with seed {seed}: {error}\n"
                     f"Server logs: {log.with_suffix('')}.*"
                 ) from error
-            after_crash()
+            tally.count_crash(build, log.read_text(errors="replace"))
+            if cut_power:
+                cut_power()
 
-    tally["commits"] = acknowledged.total()
-    if not (tally["commits"] and tally["checkpoints"]):
+    tally.commits = acknowledged.total()
+    if not (tally.commits and tally.checkpoints):
         raise Failure("No commit or no checkpoint completed, which proves nothing. Add --rounds.")
     return tally
 
 
-def command(options: Options, flavor: str) -> None:
+def command(options: Options, flavor: str, alternate: bool) -> None:
     cut = options.power_cut
+    if alternate and flavor == "stock":
+        raise Failure("--alternate takes turns with stock, so choose another --flavor.")
     if cut:
         volume.require("--power-cut", options.directory, throttled=False)
-    bin_dir = flavors.build(flavor).bin
+    names = [flavor, "stock"] if alternate else [flavor]
+    builds = {name: flavors.build(name).bin for name in names}
     with volume.scratch(options.directory, throttled=False) if cut else nullcontext() as disk:
         if disk:
-            tally = run(bin_dir, replace(options, directory=disk.path), disk.cut_power)
+            tally = run(builds, replace(options, directory=disk.path), disk.cut_power)
         else:
-            tally = run(bin_dir, options)
+            tally = run(builds, options)
     console.print(
-        f"{options.rounds} {'power cuts' if cut else 'kills'}, {tally['interrupted']} of them in "
-        f"mid-checkpoint, around {tally['checkpoints']} complete checkpoints: "
-        f"all {tally['commits']} commits were kept."
+        f"{options.rounds} {'power cuts' if cut else 'kills'}, {tally.interrupted} of them in "
+        f"mid-checkpoint, around {tally.checkpoints} complete checkpoints: "
+        f"all {tally.commits} commits were kept.\n{crash_phases.describe(tally.hits)}"
     )
