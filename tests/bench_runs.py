@@ -13,6 +13,10 @@ def tiny(name):
     caps = {"partitions": 4, "rounds": 2, "seconds": 2, "tables": 20}
     fixed = {k: min(v, caps[k]) if k in caps else v for k, v in chosen.fixed.items()}
     settings = {"shared_buffers": "16MB", **chosen.settings}
+    if chosen.kind == "lag":
+        fixed["seconds"] = 0.3
+    if chosen.kind == "restore":
+        chosen = replace(chosen, fetch_delay=chosen.fetch_delay / 10)
     sweep = {
         k: ["16MB", "32MB"] if k == "shared_buffers" else v[-2:] for k, v in chosen.sweep.items()
     }

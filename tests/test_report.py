@@ -38,7 +38,7 @@ def test_saved_results_give_the_saved_report(saved, results, page):
 
 def test_released_results_are_drawn(results, tmp_path):
     kinds = {workload["kind"] for workload in results["workloads"].values()}
-    assert kinds == KINDS.keys() - {"outage"}
+    assert kinds == KINDS.keys() - {"outage", "restore", "lag"}
     text = report.write(results, tmp_path).read_text()
     assert text.count(".png)") == len(list(tmp_path.glob("*.png"))) == 14
 
@@ -64,6 +64,17 @@ def test_failed_transactions_are_shown(results, page):
     assert "| Failed |" in text
     assert "of full-speed failed, from deadlocks or serialization failures: 3 on patched." in text
     assert "2 while it was prepared." in text
+
+
+def test_legend_names_a_side_without_fsync():
+    def legend(*sides):
+        runs = {side: [{"seconds": 1}] for side in sides}
+        return next(report.tables({"w": {"kind": "outage", "samples": runs}}))[1]
+
+    assert "exception" not in legend("patched", "patched+jit=off", "patched+fsync=on")
+    assert "patched+FSYNC=off is an exception: it runs with fsync=off" in legend(
+        "patched", "patched+FSYNC=off"
+    )
 
 
 def test_query_workload_with_the_name_of_a_kind(results, page):

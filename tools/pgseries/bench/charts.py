@@ -1,6 +1,6 @@
 """The report's pictures."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from math import ceil
 from pathlib import Path
 from statistics import median
@@ -113,8 +113,11 @@ def draw_sweep(workloads: dict[str, Results], path: Path) -> None:
     figure.savefig(path, dpi=110)
 
 
-def middle_runs(workload: Results) -> dict[str, Sample]:
-    cost = KINDS[workload["kind"]].cost
+def middle_runs(
+    workload: Results, cost: Callable[[Sample], float] | None = None
+) -> dict[str, Sample]:
+    """Each side's median run, by its kind's cost unless another is given."""
+    cost = cost or KINDS[workload["kind"]].cost
     return {f: sorted(runs, key=cost)[len(runs) // 2] for f, runs in workload["samples"].items()}
 
 
@@ -127,7 +130,8 @@ def draw_lag(workload: Results, path: Path) -> None:
             color=color_of(flavor, workload["samples"]),
             label=flavor,
         )
-    axes.set(xlabel="Seconds of each side's median run", ylabel="WAL left to replay (MB)")
+    unit = "Lag (s)" if workload["kind"] == "lag" else "WAL left to replay (MB)"
+    axes.set(xlabel="Seconds of each side's median run", ylabel=unit)
     axes.set(xlim=(0, None), ylim=(0, None))
     axes.legend(frameon=False)
     figure.savefig(path, dpi=110)
@@ -136,8 +140,7 @@ def draw_lag(workload: Results, path: Path) -> None:
 def draw_commits(clients: Results, path: Path) -> None:
     figure = Figure((9, 3.6), layout="constrained")
     axes = figure.subplots()
-    for flavor, runs in clients["samples"].items():
-        run = sorted(runs, key=lambda run: run["commits"])[len(runs) // 2]
+    for flavor, run in middle_runs(clients, lambda run: run["commits"]).items():
         color = color_of(flavor, clients["samples"])
         axes.stairs(run["commits_by_second"], baseline=None, color=color, label=flavor, lw=1.5)
     axes.set(xlabel="Seconds since the start command, in each side's median run")

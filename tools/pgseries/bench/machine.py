@@ -58,7 +58,7 @@ def obstacle(workload: Workload, directory: Path | None) -> str:
 
 def doubts(workloads: list[Workload], directory: Path) -> list[str]:
     """Reasons to think that figures from this directory will mislead."""
-    names = [workload.name for workload in workloads if workload.kind == "outage"]
+    names = [workload.name for workload in workloads if workload.is_outage]
     if not (names and is_in_memory(directory)):
         return []
     return [

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from pgseries.bench import machine, report, runner, sides
+from pgseries.bench import machine, report, runner, sides, slow_fsync
 from pgseries.bench.options import Rounds, Sides, Storage
 from pgseries.bench.workload import Workload
 from pgseries.build import flavors
@@ -73,6 +73,8 @@ def bench(workloads: list[Workload], compared: Sides, storage: Storage, rounds: 
     directory = usable(storage.directory)
     if rounds.perf:
         packages.require(packages.PROFILE)
+    if any(each.fsync_delay for each in workloads):
+        packages.require(slow_fsync.PACKAGES)
     if storage.throttle:
         volume.require("--throttle", directory, throttled=True)
 

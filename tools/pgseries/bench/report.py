@@ -13,6 +13,7 @@ from rich.table import Table
 
 from pgseries.bench import stats
 from pgseries.bench.kinds import KINDS
+from pgseries.bench.kinds.lag import FLAT
 from pgseries.bench.results import (
     FORMAT,
     Results,
@@ -20,10 +21,12 @@ from pgseries.bench.results import (
     commit_ratio,
     costs,
     growth,
+    overlap,
+    rate_bounds,
     ratio,
     speedups,
 )
-from pgseries.bench.sides import base_of
+from pgseries.bench.sides import base_of, settings_of
 from pgseries.bench.trial import Sample
 from pgseries.system.ui import Failure, console
 
@@ -41,8 +44,21 @@ CLIENT_LEGEND = (
     "Commits are the clients' transactions in the span, which begins at the start command, in "
     "runs of their own. Ratio is a side's commits over stock's; more is better."
 )
+OVERLAP_LEGEND = (
+    "Fetching alone runs the command once for each segment, one at a time. Replaying alone is the "
+    "same restore with the segments already in pg_wal. Ratio is the restore's time over the longer "
+    "of the two; less is better."
+)
+RATE_LEGEND = (
+    f"A lag is flat if its median slope is at most {FLAT} ms a second. Ratio is the rate up to "
+    "which a side's lag is flat, over the lowest rate at which stock's grows; more is better."
+)
 TOO_SHORT = "too short"
 TOO_SHORT_LEGEND = "No ratio is taken of times that are too short to measure; raise --scale."
+SIMULATED = {
+    "fsync_delay": "a preloaded library adds a sleep of {:g} ms to each fsync and fdatasync",
+    "fetch_delay": "restore_command sleeps for {:g} ms before it copies a local file",
+}
 SPREAD = ["95% CI", "Range"]
 Rows = list[list[str]]
 
@@ -115,7 +131,7 @@ def main_rows(workloads: dict[str, Results]) -> Rows:
             if flavor != "stock" and "stock" in workload["samples"]:
                 gain = speedups(workload)[flavor]
                 row += ratio_cells(gain, mark := bound(workload["samples"]["stock"], samples))
-                if flavor == "patched" and gain and not mark:
+                if flavor == "patched" and gain and not mark and workload["kind"] != "lag":
                     row.append(f"{workload['target']:.2f} {gain.verdict(workload['target'])}")
             table.append(row)
     return table
@@ -125,7 +141,7 @@ def growth_rows(workloads: dict[str, Results]) -> Rows:
     table = [["Workload", "Flavor", "Value", "Against", "Growth", *SPREAD, "Limit"]]
     for name, (first, *rest) in by_series(workloads).items():
         limit = first["sweep"]["limit"]
-        for later in rest:
+        for later in rest if limit or first["kind"] != "lag" else ():
             for flavor, times in growth(first, later).items():
                 base = first["sweep"]["base"] or flavor
                 row = [name, flavor, str(later["sweep"]["value"])]
@@ -181,10 +197,59 @@ def client_rows(workloads: dict[str, Results]) -> Rows:
     return table
 
 
+def overlap_rows(workloads: dict[str, Results]) -> Rows:
+    times = {"seconds": "Restore (s)", "fetch_seconds": "Fetching alone (s)"}
+    times["replay_seconds"] = "Replaying alone (s)"
+    table = [["Workload", "Flavor", *times.values(), "Ratio", *SPREAD, "Limit"]]
+    for name, workload in workloads.items():
+        limit = workload.get("overlap_limit")
+        for flavor, runs in workload["samples"].items() if limit else ():
+            row = [name, flavor, *(figure(runs, key) for key in times), *ratio_cells(overlap(runs))]
+            if limit and flavor == "patched":
+                row.append(f"{limit:.2f} {overlap(runs).verdict_below(limit)}")
+            table.append(row)
+    return table
+
+
+def rate_rows(workloads: dict[str, Results]) -> Rows:
+    table = [["Workload", "Flavor", "Flat up to", "Grows at", "Ratio", "Target"]]
+    for name, series in by_series(workloads).items():
+        sides = series[0]["samples"] if series[0]["kind"] == "lag" else {}
+        bounds = {flavor: rate_bounds(series, flavor) for flavor in sides}
+        base, target = bounds.get("stock", (None, None))[1], series[0]["target"]
+        for flavor, (flat, grows) in bounds.items():
+            row = [name, flavor, str(flat or "none"), str(grows or "none")]
+            if base and flavor != "stock":
+                row.append(f"{(flat or 0) / base:.2f}")
+            if base and flavor == "patched":
+                missed = "missed" if grows and grows <= target * base else "undecided"
+                row.append(f"{target:.2f} {'met' if (flat or 0) >= target * base else missed}")
+            table.append(row)
+    return table
+
+
+def conditions(workloads: dict[str, Results]) -> Iterator[str]:
+    """The kind's legend, with the exceptions to it and whatever was simulated."""
+    kind = KINDS[next(iter(workloads.values()))["kind"]]
+    yield kind.LEGEND
+    for side in dict.fromkeys(side for each in workloads.values() for side in each["samples"]):
+        if kind.DURABLE and (fsync := settings_of(side).get("fsync", "on")) != "on":
+            yield f"The side {side} is an exception: it runs with fsync={fsync}."
+    simulated: dict[str, dict[str, None]] = {}
+    for name, workload in workloads.items():
+        for key, text in SIMULATED.items():
+            if key in workload:
+                names = simulated.setdefault(text.format(1000 * workload[key]), {})
+                names[workload.get("sweep", {}).get("series", name)] = None
+    yield from (f"Simulated in {', '.join(names)}: {text}." for text, names in simulated.items())
+
+
 def tables(workloads: dict[str, Results]) -> Iterator[tuple[Rows, str]]:
     """A section's tables, each with its header and its legend."""
     for table, legend in (
-        (main_rows(workloads), KINDS[next(iter(workloads.values()))["kind"]].LEGEND),
+        (main_rows(workloads), " ".join(conditions(workloads))),
+        (overlap_rows(workloads), OVERLAP_LEGEND),
+        (rate_rows(workloads), RATE_LEGEND),
         (growth_rows(workloads), GROWTH_LEGEND),
         (share_rows(workloads), SHARE_LEGEND),
         (setting_rows(workloads), SETTING_LEGEND),
@@ -282,7 +347,7 @@ def write(results: Results, folder: Path) -> Path:
             if "clients" in workload:
                 charts.draw_commits(workload["clients"], folder / f"{name}-clients.png")
                 parts += [f"### Clients of {name}", image("Commits over time", f"{name}-clients")]
-            if workload["kind"] == "standby":
+            if workload["kind"] in ("standby", "lag"):
                 charts.draw_lag(workload, folder / f"{name}-lag.png")
                 parts += [f"### Lag of {name}", image("Lag over time", f"{name}-lag")]
             if workload["kind"] in ("latency", "throughput"):

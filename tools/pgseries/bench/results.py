@@ -5,6 +5,7 @@ from typing import Any
 
 from pgseries.bench import stats
 from pgseries.bench.kinds import KINDS
+from pgseries.bench.kinds.lag import FLAT
 
 FORMAT = 1
 Results = dict[str, Any]
@@ -34,6 +35,19 @@ def commit_ratio(clients: Results, flavor: str) -> stats.Speedup | None:
     return stats.speedup(own, stock) if all(stock) else None
 
 
+def overlap(runs: list[Results]) -> stats.Speedup:
+    """A restore's time over the longer of fetching alone and replaying alone."""
+    longer = [max(run["fetch_seconds"], run["replay_seconds"]) for run in runs]
+    return stats.speedup([run["seconds"] for run in runs], longer)
+
+
+def rate_bounds(series: list[Results], flavor: str) -> tuple[float | None, float | None]:
+    """The rate up to which a side's lag is flat, and the lowest at which it grows."""
+    slopes = {w["sweep"]["value"]: median(r["slope"] for r in w["samples"][flavor]) for w in series}
+    grows = min((rate for rate, slope in slopes.items() if slope > FLAT), default=None)
+    return max((rate for rate in slopes if not grows or rate < grows), default=None), grows
+
+
 def by_series(workloads: dict[str, Results]) -> dict[str, list[Results]]:
     """The results of each sweep, in the order of its values."""
     series: dict[str, list[Results]] = {}
@@ -53,6 +67,11 @@ def growth(first: Results, later: Results) -> dict[str, stats.Speedup | None]:
 def is_undecided(series: list[Results]) -> bool:
     """Whether more pairs may decide patched's limit, or without one, its target."""
     first, *rest = series
+    if first["kind"] == "lag":  # whose target is judged by medians
+        return False
+    runs, most = first["samples"].get("patched"), first.get("overlap_limit")
+    if runs and most and overlap(runs).verdict_below(most) == "undecided":
+        return True
     if limit := first.get("sweep", {}).get("limit"):
         ratios = (growth(first, later).get("patched") for later in rest)
         return any(each and each.verdict_below(limit) == "undecided" for each in ratios)

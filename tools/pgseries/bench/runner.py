@@ -25,6 +25,7 @@ from pgseries.system.ui import Failure, step
 from pgseries.system.volume import Volume
 
 MINUTE = 60  # for which clients work after an outage, at full size
+RECORDED = ("fsync_delay", "fetch_delay", "overlap_limit", "old_wal", "recycled_wal")  # if set
 UNSTABLE = (
     "A check must read only what a crash and a restart keep, and what a run does not change. "
     "After a crash, sequences jump ahead, unlogged tables are empty and statistics are reset; "
@@ -110,6 +111,7 @@ def describe_case(series: str, workload: Workload, scale: float) -> tuple[str, R
         "samples": {flavor: [] for flavor in workload.flavors},
         "profiles": {},
     }
+    result |= {key: value for key in RECORDED if (value := getattr(workload, key))}
     if workload.queries:
         result |= {"workload": workload.name, "query": workload.query(scale)}
     if not workload.sweep:

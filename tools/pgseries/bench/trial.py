@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
 
-from pgseries.bench import pgbench
+from pgseries.bench import pgbench, slow_fsync
 from pgseries.bench.scripts import Copies
 from pgseries.bench.sides import settings_of
 from pgseries.bench.workload import Value, Workload
@@ -47,6 +47,7 @@ class Trial(ABC):
     COLUMNS: ClassVar[dict[str, str]]  # for the report: a sample's keys, and their titles
     LEGEND: ClassVar[str]
     SHORTEST: ClassVar[float] = 0.001  # the least cost that a ratio is taken of
+    DURABLE: ClassVar = False  # its legend says that fsync is on
 
     @staticmethod
     def cost(sample: Sample) -> float:
@@ -70,10 +71,15 @@ class Trial(ABC):
         return Copies(self.workload.path.parent, self.folder / "scripts")
 
     def start(
-        self, bin_dir: Path, data: Path, settings: Mapping[str, object], log_suffix: str = ""
+        self,
+        bin_dir: Path,
+        data: Path,
+        settings: Mapping[str, object],
+        log_suffix: str = "",
+        env: Mapping[str, str] | None = None,
     ) -> AbstractContextManager[cluster.Server]:
         log = paths.build_dir("logs") / f"server-{os.getpid()}{log_suffix}.log"
-        return cluster.start(bin_dir, data, settings, log, self.patience)
+        return cluster.start(bin_dir, data, settings, log, self.patience, env)
 
     def execute(self, server: cluster.Server, lines: list[str], *more: str) -> None:
         for line, command in zip(lines, self.workload.commands(lines, self.scale), strict=True):
@@ -94,9 +100,12 @@ class Trial(ABC):
         if server.sql(position) == before:
             raise self.nothing_to_replay()
 
+    def make_cluster(self, bin_dir: Path) -> None:
+        cluster.initdb(bin_dir, self.master)
+
     def prepare(self, bin_dir: Path) -> None:
         """Make the one data directory that every run starts from."""
-        cluster.initdb(bin_dir, self.master)
+        self.make_cluster(bin_dir)
         settings = self.workload.load_settings | {"synchronous_commit": "off", "fsync": "off"}
         with self.start(bin_dir, self.master, settings) as server:
             server.wait_for()
@@ -111,12 +120,15 @@ class Trial(ABC):
         return self.folder / name
 
     def settings(self, flavor: str) -> dict[str, Value]:
-        return {**self.workload.all_settings, **settings_of(flavor)}
+        durable = {"fsync": "on"} if self.DURABLE else {}
+        return {**self.workload.all_settings, **durable, **settings_of(flavor)}
 
     def run(self, flavor: str, bin_dir: Path, profile: Path | None = None) -> Sample:
         data, self.failed = self.data_for_run("copy"), 0
-        with self.start(bin_dir, data, self.settings(flavor)) as server:
+        env = slow_fsync.environment(self.workload.fsync_delay)
+        with self.start(bin_dir, data, self.settings(flavor), env=env) as server:
             sample = self.measure(server, profile)
+            slow_fsync.require_loaded(self.workload.fsync_delay, server)
             self.verify(flavor, server)
         return sample | {"failed": self.failed} if self.failed else sample
 

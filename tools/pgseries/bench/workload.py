@@ -45,6 +45,11 @@ class Definition(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     readers: str = ""
     clients: str = ""
     stop: Literal["", "idle", "clean"] = ""
+    fsync_delay: Annotated[float, Meta(ge=0, le=10)] = 0
+    fetch_delay: Annotated[float, Meta(ge=0, le=3600)] = 0
+    overlap_limit: Annotated[float, Meta(ge=0)] = 0
+    old_wal: Annotated[int, Meta(ge=0)] = 0
+    recycled_wal: Annotated[int, Meta(ge=0)] = 0
     cold: bool = False
     unsynced: bool = False
     sweep: dict[str, list[Value]] = field(default_factory=dict)
@@ -67,6 +72,11 @@ class Workload(Definition, frozen=True, kw_only=True):
     @property
     def name(self) -> str:
         return self.path.stem
+
+    @property
+    def is_outage(self) -> bool:
+        """Whether it is timed from the start command to the first commit."""
+        return self.kind in ("outage", "restore")
 
     @property
     def swept(self) -> str:
@@ -110,7 +120,7 @@ class Workload(Definition, frozen=True, kw_only=True):
     @property
     def all_settings(self) -> dict[str, Value]:
         """Of the servers that are timed."""
-        return {**SETTINGS, **(OUTAGE_SETTINGS if self.kind == "outage" else {}), **self.settings}
+        return {**SETTINGS, **(OUTAGE_SETTINGS if self.is_outage else {}), **self.settings}
 
     def variables(self, scale: float) -> dict[str, Value]:
         return {**{k: max(1, round(n * scale)) for k, n in self.scaled.items()}, **self.fixed}

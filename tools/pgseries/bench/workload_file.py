@@ -5,6 +5,7 @@ import re
 import tomllib
 from collections.abc import Iterable
 from difflib import get_close_matches
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -19,22 +20,29 @@ from pgseries.system.ui import Failure, console
 # The kinds that a file may name, and the keys that each cannot do without.
 NEEDED = {
     "outage": ["work", "check"],
+    "restore": ["work", "check"],
     "recovery": ["work", "check"],
     "standby": ["work", "check"],
+    "lag": ["work", "check"],
     "statement": ["statement", "check"],
     "query": ["queries"],
     "checkpoint": ["check"],
     "latency": ["work", "check"],
     "throughput": ["work", "check"],
 }
-KIND_OF_KEY = {
-    "clients": "outage",
-    "stop": "outage",
-    "cold": "recovery",
-    "readers": "standby",
-    "queries": "query",
-    "timeout": "query",
-    "unsynced": "checkpoint",
+KINDS_OF_KEY = {
+    "clients": ["outage"],
+    "stop": ["outage"],
+    "fsync_delay": ["outage", "restore", "lag"],
+    "fetch_delay": ["restore"],
+    "overlap_limit": ["restore"],
+    "old_wal": ["restore"],
+    "recycled_wal": ["restore"],
+    "cold": ["recovery"],
+    "readers": ["standby"],
+    "queries": ["query"],
+    "timeout": ["query"],
+    "unsynced": ["checkpoint"],
 }
 # What a build installs, known before there is one.
 PROGRAMS = """
@@ -89,14 +97,20 @@ def check_keys(workload: Workload) -> None:
     """The rules that hold between keys."""
     if workload.kind not in NEEDED:
         raise ValueError(f"kind must be one of {', '.join(NEEDED)}, not {workload.kind!r}")
-    for key, kind in KIND_OF_KEY.items():
-        if getattr(workload, key) and workload.kind != kind:
-            raise ValueError(f"{key} is only for the kind {kind}")
+    for key, kinds in KINDS_OF_KEY.items():
+        if getattr(workload, key) and workload.kind not in kinds:
+            raise ValueError(f"{key} is only for the kind {' or '.join(kinds)}")
     for key in NEEDED[workload.kind]:
         if not getattr(workload, key):
             raise ValueError(f"{key} is missing, and the kind {workload.kind} needs it")
     if workload.kind == "query" and (workload.check or workload.work):
         raise ValueError("the kind query takes no check and no work")
+    if workload.kind == "lag":
+        seconds = workload.variables(1).get("seconds")
+        if not isinstance(seconds, int | float) or not seconds > 0:
+            raise ValueError("the kind lag needs a positive variable seconds, for which it runs")
+        if not all(isinstance(x, int | float) and x > 0 for x in chain(*workload.sweep.values())):
+            raise ValueError("the values of sweep are rates in the kind lag, so positive numbers")
     for key, line in pgbench_lines(workload).items():
         if not line.startswith("pgbench "):
             raise ValueError(f"{key} must be a pgbench command line")

@@ -20,6 +20,7 @@ from pgseries.system import account, shell, write_guard
 from pgseries.system.ui import Failure
 
 PSQL = ["psql", "--no-psqlrc", "--quiet", "--no-align", "--tuples-only", "-v", "ON_ERROR_STOP=1"]
+PORT = 5432  # which only names the socket
 READY = "database system is ready to accept connections"
 # We learn what a server does from its log, so that must stay where, and as, we read it.
 FIXED = {
@@ -177,6 +178,7 @@ def start(
     settings: Mapping[str, object],
     log: Path,
     patience: float = shell.LONG,
+    env: Mapping[str, str] | None = None,
 ) -> Iterator[Server]:
     """Start a server without waiting for it. Leaving the block crashes it, if it still runs."""
     if log.exists():
@@ -191,6 +193,7 @@ def start(
             # The parent-death signal stops the server even if we are killed outright.
             ["setpriv", "--pdeathsig=QUIT", bin_dir / "postgres", "-D", data, *options],
             unprivileged=True,
+            env=env,
             stop=signal.SIGQUIT,  # an immediate shutdown
             stdout=log_file,
             stderr=log_file,

@@ -2,10 +2,12 @@
 
 from pgseries.bench.kinds.checkpoint import Checkpoint
 from pgseries.bench.kinds.interleaved import Interleaved
+from pgseries.bench.kinds.lag import Lag
 from pgseries.bench.kinds.latency import Latency
 from pgseries.bench.kinds.outage import Outage
 from pgseries.bench.kinds.query import Query
 from pgseries.bench.kinds.recovery import Recovery
+from pgseries.bench.kinds.restore import Restore
 from pgseries.bench.kinds.standby import Standby
 from pgseries.bench.kinds.statement import Statement
 from pgseries.bench.kinds.throughput import Throughput
@@ -13,9 +15,11 @@ from pgseries.bench.trial import Trial
 
 KINDS: dict[str, type[Trial]] = {
     "outage": Outage,
+    "restore": Restore,
     "recovery": Recovery,
     "interleaved": Interleaved,
     "standby": Standby,
+    "lag": Lag,
     "statement": Statement,
     "query": Query,
     "checkpoint": Checkpoint,

@@ -9,9 +9,7 @@ from typing import ClassVar
 from pgseries.bench.kinds.recovery import REDO_DONE, REDO_STARTS, Recovery, blocks_read
 from pgseries.bench.pgbench import commits_by_second, log_options, read_log
 from pgseries.bench.probes import drop_from_cache, perf_record, private_mb
-from pgseries.bench.sides import settings_of
-from pgseries.bench.trial import Sample, Trial
-from pgseries.bench.workload import Value
+from pgseries.bench.trial import Sample
 from pgseries.server import cluster, deadline
 
 POLL = 0.005
@@ -67,6 +65,7 @@ class Outage(Recovery):
         "and a cold cache. Each phase is a median of its own, so they need not add up."
     )
     SHORTEST = 5 * POLL
+    DURABLE = True
 
     def finish_master(self, server: cluster.Server) -> None:
         super().finish_master(server)
@@ -75,16 +74,16 @@ class Outage(Recovery):
         elif self.workload.stop == "clean":
             server.shut_down()
 
+    def fill_copy(self, data: Path) -> None:
+        cluster.copy(self.master, data)
+
     def data_for_run(self, name: str) -> Path:
-        data = Trial.data_for_run(self, name)
+        self.fill_copy(data := self.folder / name)
         drop_from_cache(data)
         if self.volume:  # which also evicts its directories and inodes, and nobody else's
             self.volume.unmount()
             self.volume.mount()
         return data
-
-    def settings(self, flavor: str) -> dict[str, Value]:
-        return {**self.workload.all_settings, "fsync": "on", **settings_of(flavor)}
 
     def measure(self, server: cluster.Server, profile: Path | None) -> Sample:
         startup = int(server.wait_for(STARTUP, every=POLL)[1])

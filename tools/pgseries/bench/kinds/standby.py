@@ -22,7 +22,7 @@ POINTS = 50  # of a run's curve that are saved
 
 # Each poll is a statement of its own, as a long-lived snapshot would hold up replay.
 CATCH_UP = r"""
-ALTER SYSTEM SET primary_conninfo = 'host={primary} user=postgres';
+ALTER SYSTEM SET primary_conninfo = 'host={primary} port={port} user=postgres';
 SELECT extract(epoch FROM now()), '{end}' - pg_last_wal_replay_lsn() FROM pg_reload_conf();
 SELECT extract(epoch FROM now()), lag
 FROM pg_wal_lsn_diff('{end}', pg_last_wal_replay_lsn()) lag WHERE lag > 0
@@ -43,6 +43,7 @@ class Standby(Trial):
 
     primary_bin: Path = Path()
     end: str = ""  # of the work's WAL
+    wal_bytes: int = 0
 
     COLUMNS: ClassVar = {
         "seconds": "Catch-up (s)",
@@ -60,8 +61,10 @@ class Standby(Trial):
         server.sql("SELECT pg_create_physical_replication_slot('keeps_the_backlog', true)")
         server.run("pg_basebackup", "--checkpoint=fast", "--no-sync", "-D", self.folder / "backup")
         (self.folder / "backup" / "standby.signal").touch()
+        begin = server.sql("SELECT pg_current_wal_insert_lsn()")
         self.write_wal(server)
         self.end = server.sql("SELECT pg_logical_emit_message(false, 'pgseries', 'end')")
+        self.wal_bytes = int(server.sql(f"SELECT '{self.end}'::pg_lsn - '{begin}'"))
         self.primary_bin = server.bin_dir
         super().finish_master(server)
 
@@ -101,28 +104,38 @@ class Standby(Trial):
         self.failed += failures(output)
         sample["read_tps"] = int(tps[1])
 
-    def measure(self, server: cluster.Server, profile: Path | None) -> Sample:
-        sample: Sample = {}
-        settings = {"autovacuum": "off", "fsync": "off"}
+    @contextmanager
+    def primary(self) -> Iterator[cluster.Server]:
+        settings = {"autovacuum": "off", "fsync": "off", "wal_sender_timeout": 0}
         with self.start(self.primary_bin, self.master, settings, ".primary") as primary:
             primary.wait_for()
             primary.sql("CHECKPOINT")  # ends the one that may follow its recovery from the last run
-            server.wait_for("ready to accept read-only connections")
-            startup = int(server.wait_for(REDO_STARTS)[2])
-            pin(startup)
-            spare_cores(primary.process.pid)
-            spare_cores(server.process.pid)
-            prewarm(server)
-            script = server.private_dir / "catch-up.sql"
-            script.write_text(CATCH_UP.format(primary=primary.private_dir, end=self.end))
-            with self.readers(server, sample), perf_record(startup, profile):
-                output = server.run(*cluster.PSQL, "--file", script)
+            yield primary
 
-        polls = [[float(x) for x in line.split("|")] for line in output.split()]
+    def follow(
+        self, server: cluster.Server, primary: cluster.Server, profile: Path | None, port: int
+    ) -> tuple[Sample, list[list[float]]]:
+        """Stream all of the work. Each poll is a time, and the bytes that were left to replay."""
+        sample: Sample = {}
+        server.wait_for("ready to accept read-only connections")
+        startup = int(server.wait_for(REDO_STARTS)[2])
+        pin(startup)
+        spare_cores(primary.process.pid)
+        spare_cores(server.process.pid)
+        prewarm(server)
+        script = server.private_dir / "catch-up.sql"
+        script.write_text(CATCH_UP.format(primary=primary.private_dir, port=port, end=self.end))
+        with self.readers(server, sample), perf_record(startup, profile):
+            output = server.run(*cluster.PSQL, "--file", script)
+        sample["memory_mb"] = round(private_mb(startup), 2)
+        return sample, [[float(x) for x in line.split("|")] for line in output.split()]
+
+    def measure(self, server: cluster.Server, profile: Path | None) -> Sample:
+        with self.primary() as primary:
+            sample, polls = self.follow(server, primary, profile, cluster.PORT)
         lag = [[round(time - polls[0][0], 3), round(left / 2**20, 2)] for time, left in polls]
         return sample | {
             "seconds": lag[-1][0],
             "mb_per_second": round(lag[0][1] / lag[-1][0], 1),
-            "memory_mb": round(private_mb(startup), 2),
             "lag": [*lag[: -1 : ceil(len(lag) / POINTS)], lag[-1]],
         }
