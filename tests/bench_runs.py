@@ -16,7 +16,8 @@ def tiny(name):
     if chosen.kind == "lag":
         fixed["seconds"] = 0.3
     if chosen.kind == "restore":
-        chosen = replace(chosen, fetch_delay=chosen.fetch_delay / 10)
+        delays = {key: getattr(chosen, key) / 100 for key in ("fetch_delay", "fsync_delay")}
+        chosen = replace(chosen, **delays)
     sweep = {
         k: ["16MB", "32MB"] if k == "shared_buffers" else v[-2:] for k, v in chosen.sweep.items()
     }

@@ -53,7 +53,7 @@ def read(tmp_path):
             (BARE.replace("recovery", kind), f"work is missing, and the kind {kind} needs it")
             for kind in ("recovery", "outage", "standby", "latency", "throughput")
         ),
-        (VALID.replace("recovery", "other"), "kind must be one of outage, recovery,"),
+        (VALID.replace("recovery", "other"), "kind must be one of outage, restore,"),
         (VALID + "=", "line 6"),
         (VALID.replace("check", "#"), "check is missing"),
         (VALID + "sweep = { work_mem = '1MB' }", "`array`, got `str` - at `sweep.work_mem`"),
