@@ -38,7 +38,7 @@ def test_saved_results_give_the_saved_report(saved, results, page):
 
 def test_released_results_are_drawn(results, tmp_path):
     kinds = {workload["kind"] for workload in results["workloads"].values()}
-    assert kinds == KINDS.keys() - {"outage", "restore", "lag"}
+    assert kinds == KINDS.keys() - {"outage", "restore", "backup", "lag"}
     text = report.write(results, tmp_path).read_text()
     assert text.count(".png)") == len(list(tmp_path.glob("*.png"))) == 14
 

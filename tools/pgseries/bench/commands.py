@@ -1,6 +1,7 @@
 """The command lines of bench and report."""
 
 import math
+from dataclasses import replace
 from os.path import isfile
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,8 @@ import click
 from click.core import ParameterSource
 
 from pgseries.bench import own, plan, report, sides, workload_file
-from pgseries.bench.options import Rounds, Script, Sides, Storage
+from pgseries.bench.backup import stage
+from pgseries.bench.options import Backup, Rounds, Script, Sides, Storage
 from pgseries.server.options import DIR_OPTION, SETTINGS_OPTION
 from pgseries.system import shell, volume
 from pgseries.system.option_types import EXISTING_FOLDER, FILE, FOLDER, split
@@ -25,6 +27,19 @@ def parse_scale(text: str) -> float | None:
     except ValueError:
         pass
     raise Failure(f"--scale takes a positive number or 'full', not {text!r}.")
+
+
+def check_backup_options(given: set[str]) -> None:
+    def option(names: set[str]) -> str:
+        return "--" + min(names).replace("_", "-").replace("names", "workload")
+
+    if "path" not in given:
+        if idle := given & {"archive", "restore_command", "tablespace", "preload"}:
+            raise Failure(f"{option(idle)} needs --backup.")
+    elif idle := given & {"names", "script", "scale", "throttle", "interleave"}:
+        raise Failure(f"{option(idle)} does not go with --backup.")
+    elif {"archive", "restore_command"} <= given:
+        raise Failure("--restore-command takes the place of --archive. Give one of them.")
 
 
 @click.command("bench")
@@ -48,6 +63,17 @@ def parse_scale(text: str) -> float | None:
 )  # fmt: skip
 @click.option("--clients", default=4, type=click.IntRange(1), help="How many run the script.")
 @click.option("--seconds", default=10, type=click.IntRange(1), help="How long they run it.")
+@click.option(
+    "--backup", "--crashed", "path", metavar="PATH",
+    type=click.Path(exists=True, resolve_path=True, path_type=Path),
+    help="Time the restore of your base backup or crashed data directory, which is only read.",
+)  # fmt: skip
+@click.option("--archive", type=EXISTING_FOLDER, help="The folder with its WAL.")
+@click.option("--restore-command", metavar="COMMAND", help="Or what fetches that, with %f and %p.")
+@click.option(
+    "--tablespace", multiple=True, metavar="OID=FOLDER", help="Where a tablespace's copy lies."
+)
+@click.option("--preload", multiple=True, metavar="LIBRARY", help="A library that its WAL needs.")
 @SETTINGS_OPTION
 @click.option("--scale", default="0.3", help="A factor on the sizes, or 'full': as published.")
 @click.option("--pairs", default=6, type=click.IntRange(1), help="Timed runs of each flavor.")
@@ -82,7 +108,7 @@ def bench_command(
 ) -> None:
     """Time stock against patched on real clusters.
 
-    It times outages, replay, checkpoints or queries, prints a table, and writes a report.
+    It times outages, restores, replay, checkpoints or queries, prints a table, and writes a report.
     """
     if only_list:
         for each in workload_file.select(["all"]):
@@ -97,11 +123,15 @@ def bench_command(
         raise Failure("--script takes the place of --workload. Give one of them.")
     if not script and (idle := given & vars(Script.pick(values)).keys()):
         raise Failure(f"--{min(idle)} needs --script.")
+    check_backup_options(given)
     if script and "deadline" not in given:
         values["deadline"] += values["seconds"]
     values["scale"] = parse_scale(values["scale"])
     compared = Sides.pick(values)
-    if script:
+    if values["path"]:
+        workloads = [stage.workload(Backup.pick(values))]
+        compared, values["scale"] = replace(compared, conf=None), 1  # the copy takes less of it
+    elif script:
         workloads = [own.workload(script, Script.pick(values))]
     else:
         # A path may have a comma in it.

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from pgseries.system.shell import LONG
+from pgseries.system.ui import Failure
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,28 @@ class Script(Group):
     measure: str
     clients: int
     seconds: int
+
+
+@dataclass(frozen=True)
+class Backup(Group):
+    """The user's own backup or crashed directory."""
+
+    path: Path
+    archive: Path | None = None
+    restore_command: str | None = None
+    tablespace: tuple[str, ...] = ()
+    preload: tuple[str, ...] = ()
+    conf: Path | None = None
+
+    @property
+    def tablespace_folders(self) -> dict[str, Path]:
+        folders = {}
+        for text in self.tablespace:
+            oid, _, folder = text.partition("=")
+            if not oid.isdigit() or not folder:
+                raise Failure(f"--tablespace takes OID=FOLDER, not {text!r}.")
+            folders[oid] = Path(folder).expanduser().resolve()
+        return folders
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from pgseries.bench import machine, report, runner, sides, slow_fsync
+from pgseries.bench.backup import stage
 from pgseries.bench.options import Rounds, Sides, Storage
 from pgseries.bench.workload import Workload
 from pgseries.build import flavors
@@ -70,6 +71,10 @@ def bench(workloads: list[Workload], compared: Sides, storage: Storage, rounds: 
         sides.require_install(bin_dir)
     output = storage.output or paths.build_root() / "results" / f"{datetime.now():%Y%m%d-%H%M%S}"
     write_guard.require_new(output)
+    source = None
+    if backup := workloads[0].backup:
+        build = paths.ROOT / "build"
+        source = stage.survey(backup, storage.directory or build / "scratch", output, build)
     directory = usable(storage.directory)
     if rounds.perf:
         packages.require(packages.PROFILE)
@@ -107,8 +112,13 @@ def bench(workloads: list[Workload], compared: Sides, storage: Storage, rounds: 
         report.warn(warning)
         warnings.append(warning)
 
-    output.mkdir(parents=True, exist_ok=True)
     with ExitStack() as stack:
+        if source:
+            bins = {side: each.bin for side, each in installs.items()}
+            staged = stage.staged(workloads[0], source, bins, directory, rounds.deadline)
+            workload, doubts = stack.enter_context(staged)
+            workloads, warnings = [workload], warnings + doubts
+        output.mkdir(parents=True, exist_ok=True)
         place = runner.Place(directory, output)
         if storage.throttle:
             disk = stack.enter_context(volume.scratch(directory, throttled=True))
@@ -118,3 +128,5 @@ def bench(workloads: list[Workload], compared: Sides, storage: Storage, rounds: 
         results = runner.run(workloads, known, rounds, place, warnings)
     report.show(results)
     console.print(f"Results: {output}/results.json\nReport:  {report.write(results, output)}")
+    for difference in report.differences(results):
+        raise Failure(f"{difference} One of the two builds is wrong.")

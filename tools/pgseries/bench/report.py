@@ -44,6 +44,10 @@ CLIENT_LEGEND = (
     "Commits are the clients' transactions in the span, which begins at the start command, in "
     "runs of their own. Ratio is a side's commits over stock's; more is better."
 )
+PAGE_LEGEND = (
+    "Pages are compared after one more restore by each side, to which no client connects: those of "
+    "tables, indexes, visibility maps and transaction status, apart from their unused bytes."
+)
 OVERLAP_LEGEND = (
     "Fetching alone runs the command once for each segment, one at a time. Replaying alone is the "
     "same restore with the segments already in pg_wal. Ratio is the restore's time over the longer "
@@ -228,6 +232,26 @@ def rate_rows(workloads: dict[str, Results]) -> Rows:
     return table
 
 
+def page_rows(workloads: dict[str, Results]) -> Rows:
+    table = [["Workload", "Flavor", "Against", "Pages", "Different", "Verdict"]]
+    for name, workload in workloads.items():
+        for flavor, found in workload.get("pages", {}).items():
+            counts = [str(found[key]) for key in ("pages", "different")]
+            verdict = "DIFFERENT" if found["different"] else "the same pages"
+            table.append([name, flavor, found["against"], *counts, verdict])
+    return table
+
+
+def differences(results: Results) -> Iterator[str]:
+    for workload in results["workloads"].values():
+        for flavor, found in workload.get("pages", {}).items():
+            if found["different"]:
+                yield (
+                    f"{flavor} and {found['against']} arrived at different pages, such as "
+                    f"{'; '.join(found['examples'])}."
+                )
+
+
 def conditions(workloads: dict[str, Results]) -> Iterator[str]:
     """The kind's legend, with the exceptions to it and whatever was simulated."""
     kind = KINDS[next(iter(workloads.values()))["kind"]]
@@ -248,6 +272,7 @@ def tables(workloads: dict[str, Results]) -> Iterator[tuple[Rows, str]]:
     """A section's tables, each with its header and its legend."""
     for table, legend in (
         (main_rows(workloads), " ".join(conditions(workloads))),
+        (page_rows(workloads), PAGE_LEGEND),
         (overlap_rows(workloads), OVERLAP_LEGEND),
         (rate_rows(workloads), RATE_LEGEND),
         (growth_rows(workloads), GROWTH_LEGEND),
@@ -289,6 +314,7 @@ def side_rows(results: Results) -> Rows:
 
 def warnings(results: Results) -> Iterator[str]:
     yield from results.get("warnings", ())
+    yield from differences(results)
     for name, workload in results["workloads"].items():
         counts = {"while it was prepared": workload.get("failed", 0)}
         for flavor, runs in workload["samples"].items():

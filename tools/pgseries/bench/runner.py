@@ -112,6 +112,8 @@ def describe_case(series: str, workload: Workload, scale: float) -> tuple[str, R
         "profiles": {},
     }
     result |= {key: value for key in RECORDED if (value := getattr(workload, key))}
+    if workload.staged:
+        result["pages"] = workload.staged.pages
     if workload.queries:
         result |= {"workload": workload.name, "query": workload.query(scale)}
     if not workload.sweep:

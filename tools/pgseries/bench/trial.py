@@ -123,10 +123,13 @@ class Trial(ABC):
         durable = {"fsync": "on"} if self.DURABLE else {}
         return {**self.workload.all_settings, **durable, **settings_of(flavor)}
 
+    def environment(self) -> dict[str, str]:
+        """Of the server that is timed."""
+        return slow_fsync.environment(self.workload.fsync_delay)
+
     def run(self, flavor: str, bin_dir: Path, profile: Path | None = None) -> Sample:
         data, self.failed = self.data_for_run("copy"), 0
-        env = slow_fsync.environment(self.workload.fsync_delay)
-        with self.start(bin_dir, data, self.settings(flavor), env=env) as server:
+        with self.start(bin_dir, data, self.settings(flavor), env=self.environment()) as server:
             sample = self.measure(server, profile)
             slow_fsync.require_loaded(self.workload.fsync_delay, server)
             self.verify(flavor, server)

@@ -1,5 +1,6 @@
 """A workload: what to load, what to do, and what to compare."""
 
+import dataclasses
 import re
 import shlex
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct, field
 from msgspec.structs import replace
 
+from pgseries.bench.options import Backup
 from pgseries.bench.template import expand
 from pgseries.server import cluster
 
@@ -65,9 +67,24 @@ class Definition(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     settings: dict[str, Setting] = field(default_factory=dict)
 
 
+@dataclasses.dataclass(frozen=True)
+class Staged:
+    """The private copy of a user's backup, and what its runs need to know."""
+
+    master: Path
+    archive: Path
+    settings: dict[str, str]  # which are not recorded, as they may hold a password
+    env: dict[str, str]  # the server's
+    login: dict[str, str] = dataclasses.field(default_factory=dict)
+    end: str = ""  # the last record that is replayed
+    pages: dict[str, Any] = dataclasses.field(default_factory=dict)  # how each side's compare
+
+
 class Workload(Definition, frozen=True, kw_only=True):
     path: Path  # absolute; its scripts lie beside it
     one_wal: bool = False  # its work differs each time, so all sides must replay one run of it
+    backup: Backup | None = None
+    staged: Staged | None = None
 
     @property
     def name(self) -> str:
@@ -76,7 +93,7 @@ class Workload(Definition, frozen=True, kw_only=True):
     @property
     def is_outage(self) -> bool:
         """Whether it is timed from the start command to the first commit."""
-        return self.kind in ("outage", "restore")
+        return self.kind in ("outage", "restore", "backup")
 
     @property
     def swept(self) -> str:
@@ -120,6 +137,8 @@ class Workload(Definition, frozen=True, kw_only=True):
     @property
     def all_settings(self) -> dict[str, Value]:
         """Of the servers that are timed."""
+        if self.backup:
+            return {"shared_buffers": "128MB", **self.settings}  # PostgreSQL's default
         return {**SETTINGS, **(OUTAGE_SETTINGS if self.is_outage else {}), **self.settings}
 
     def variables(self, scale: float) -> dict[str, Value]:

@@ -10,7 +10,7 @@ import tempfile
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -105,10 +105,12 @@ class Server:
     private_dir: Path  # has the socket, and goes away with the server
     patience: float  # the seconds that we wait for one log line, client or shutdown
     started: float  # when the start command was given, by the log's clock
+    login: Mapping[str, str] = field(default_factory=dict)  # for a cluster that is not ours
 
     @property
     def env(self) -> dict[str, str]:
-        return {"PGHOST": str(self.private_dir), "PGUSER": "postgres", "PGDATABASE": "postgres"}
+        ours = {"PGHOST": str(self.private_dir), "PGUSER": "postgres", "PGDATABASE": "postgres"}
+        return {**ours, **self.login}
 
     def find_in_log(self, pattern: str) -> re.Match[str] | None:
         """Search the log; fail if there is no match and the server is gone."""

@@ -5,6 +5,7 @@ holds now, and applies none of it.
 """
 
 import json
+import os
 import re
 from pathlib import Path
 
@@ -32,11 +33,20 @@ FROM pg_file_settings WHERE name IS DISTINCT FROM '{UNKNOWN}'
 """
 
 
-def parse(path: Path, server: cluster.Server, depth: int = 0) -> dict[str, str]:
-    """The settings of a file and of those that it includes. It overwrites the server's own file."""
+def parse(
+    path: Path, server: cluster.Server, depth: int = 0, unread: list[Path] | None = None
+) -> dict[str, str]:
+    """The settings of a file and of those that it includes. It overwrites the server's own file.
+
+    `unread` is for files that the user cannot mend, as in a backup. They may be in any encoding,
+    and what cannot be read is added to the list.
+    """
     if depth > MAX_DEPTH:
         raise Failure(f"{path} includes itself, or its includes are nested too deeply.")
-    text = user_files.read(path)
+    if unread is not None and not os.access(path, os.R_OK):
+        unread.append(path)
+        return {}
+    text = user_files.read(path) if unread is None else path.read_text("utf-8-sig", "replace")
     copy = Path(server.sql("SHOW config_file"))
     copy.write_text(f"{INCLUDE.sub(PREFIX, text)}\n{UNKNOWN} = on\n", "utf-8")
     found: dict[str, str] = {}
@@ -46,13 +56,16 @@ def parse(path: Path, server: cluster.Server, depth: int = 0) -> dict[str, str]:
             raise Failure(f"{path}, line {number}: expected name = 'value', not {line[:80]!r}.")
         name, other = name.lower(), path.parent / value
         if name == f"{PREFIX}include_dir":
+            if unread is not None and not os.access(other, os.R_OK):
+                unread.append(other)
+                continue
             if not other.is_dir():
                 raise Failure(f"{path}, line {number}: there is no folder {other}.")
             for each in sorted(other.glob("[!.]*.conf")):
-                found |= parse(each, server, depth + 1)
+                found |= parse(each, server, depth + 1, unread)
         elif name in (f"{PREFIX}include", f"{PREFIX}include_if_exists"):
-            if name == f"{PREFIX}include" or other.exists():
-                found |= parse(other, server, depth + 1)
+            if name == f"{PREFIX}include" or os.path.exists(other):
+                found |= parse(other, server, depth + 1, unread)
         else:
             found[name] = value
     return found

@@ -1,5 +1,6 @@
 """The kinds of trial, by their names in workloads and in results."""
 
+from pgseries.bench.kinds.backup import OwnRestore
 from pgseries.bench.kinds.checkpoint import Checkpoint
 from pgseries.bench.kinds.interleaved import Interleaved
 from pgseries.bench.kinds.lag import Lag
@@ -16,6 +17,7 @@ from pgseries.bench.trial import Trial
 KINDS: dict[str, type[Trial]] = {
     "outage": Outage,
     "restore": Restore,
+    "backup": OwnRestore,
     "recovery": Recovery,
     "interleaved": Interleaved,
     "standby": Standby,

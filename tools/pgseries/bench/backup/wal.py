@@ -1,0 +1,130 @@
+"""Collecting the WAL that a restore will replay, so that every run gets the same."""
+
+import re
+import struct
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from itertools import count
+from pathlib import Path
+
+from pgseries.bench.backup.archive import Command, Folder
+from pgseries.system import shell
+from pgseries.system.ui import Failure
+
+SEGMENT_NAME = re.compile(r"[0-9A-F]{24}")
+SYSTEM_ID = struct.Struct("=24xQ")  # in a segment's first page
+
+
+def position(lsn: str) -> int:
+    high, low = lsn.split("/")
+    return int(high, 16) << 32 | int(low, 16)
+
+
+def read_control(bin_dir: Path, data: Path) -> dict[str, str]:
+    text = shell.output([bin_dir / "pg_controldata", data], timeout=shell.QUICK, unprivileged=True)
+    values = dict(re.findall(r"(?m)^([^:\n]+): +(.*)", text))
+    if "WARNING" in values or not values:
+        raise Failure("The backup's global/pg_control is damaged, or from another kind of machine.")
+    return values
+
+
+@dataclass
+class Wal:
+    data: Path  # the private copy
+    control: dict[str, str]
+    archive: Folder | Command | None
+    fetched: Path  # the folder for the archive's files
+    timelines: dict[int, int] = field(default_factory=dict)  # the segment that each begins in
+    segments: dict[int, Path] = field(default_factory=dict)  # by number, from the start on
+
+    @property
+    def segment_size(self) -> int:
+        return int(self.control["Bytes per WAL segment"])
+
+    @property
+    def start(self) -> str:
+        if not (label := self.data / "backup_label").exists():
+            return self.control["Latest checkpoint's REDO location"]
+        if not (found := re.match(rb"START WAL LOCATION: (\w+/\w+) ", label.read_bytes())):
+            raise Failure("The backup's backup_label does not begin with a START WAL LOCATION.")
+        return found[1].decode()
+
+    def name(self, number: int, timeline: int = 0) -> str:
+        """By default, on the timeline that replay reads this segment from."""
+        timeline = timeline or max(t for t, first in self.timelines.items() if first <= number)
+        return "{:08X}{:08X}{:08X}".format(timeline, *divmod(number, 2**32 // self.segment_size))
+
+    def number(self, name: str) -> int:
+        return int(name[8:16], 16) * (2**32 // self.segment_size) + int(name[16:], 16)
+
+    def find(self, name: str) -> Path | None:
+        """As the server does: first in the archive, and then in pg_wal."""
+        path, local = self.fetched / name, self.data / "pg_wal" / name
+        if path.exists() or (self.archive and self.archive.fetch(name, path, self.segment_size)):
+            return path
+        return local if local.exists() else None
+
+    def choose_timelines(self, target: str) -> None:
+        """`target` is a value of recovery_target_timeline."""
+        keys = ("Latest checkpoint's TimeLineID", "Min recovery ending loc's timeline")
+        timeline = int(target) if target.isdigit() else max(int(self.control[k]) for k in keys)
+        while target == "latest" and self.find(f"{timeline + 1:08X}.history"):
+            timeline += 1
+        history = self.find(f"{timeline:08X}.history") if timeline > 1 else None
+        text, first = history.read_text(errors="replace") if history else "", 0
+        for parent, end in re.findall(r"(?m)^\s*(\d+)\s+(\w+/\w+)", text):
+            self.timelines[int(parent)], first = first, position(end) // self.segment_size
+        self.timelines[timeline] = first
+
+    def require_sound(self, path: Path) -> None:
+        if (size := path.stat().st_size) != self.segment_size:
+            raise Failure(f"The archive's {path.name} has {size} bytes, not {self.segment_size}.")
+        with path.open("rb") as file:
+            (system,) = SYSTEM_ID.unpack(file.read(SYSTEM_ID.size))
+        if system not in (0, int(self.control["Database system identifier"])):
+            raise Failure(f"The archive's {path.name} is from another cluster than the backup.")
+
+    def lack(self, number: int, why: str) -> Failure:
+        where = f"neither {self.archive.title} nor its pg_wal has" if self.archive else "it has no"
+        lines = [f"The backup lacks WAL: {where} {self.name(number)}, {why}."]
+        if isinstance(self.archive, Command):
+            lines.append(self.archive.complaint)
+        elif not self.archive:
+            lines.append("If it has an archive, name that with --archive or --restore-command.")
+        return Failure("\n".join(lines))
+
+    def collect(self, before_each: Callable[[str], None]) -> None:
+        """Fetch segments until one is missing, and remove any other that replay could read."""
+        first = position(self.start) // self.segment_size
+        for number in count(first):
+            before_each(self.name(number))
+            if not (path := self.find(self.name(number))):
+                break
+            if path.parent == self.fetched:
+                self.require_sound(path)
+            self.segments[number] = path
+        if not self.segments:
+            raise self.lack(first, "in which replay starts")
+        for path in (self.data / "pg_wal").iterdir():
+            number = self.number(path.name) if SEGMENT_NAME.fullmatch(path.name) else -1
+            if number >= first and self.segments.get(number) != path:
+                path.unlink()
+
+    @property
+    def archived(self) -> list[int]:
+        return [n for n, path in self.segments.items() if path.parent == self.fetched]
+
+    def require_no_gap(self) -> None:
+        """The server would take a gap for the end, and open without the later commits."""
+        missing, later = max(self.segments) + 1, []
+        if isinstance(self.archive, Folder):
+            names = filter(SEGMENT_NAME.fullmatch, self.archive.files)
+            later = [
+                n for n in names if self.number(n) > missing and n == self.name(self.number(n))
+            ]
+        elif self.archive:
+            complaint = self.archive.complaint
+            later = [name for name in [self.name(missing + 1)] if self.find(name)]
+            self.archive.complaint = complaint
+        if later:
+            raise self.lack(missing, f"though the archive goes on with {min(later)}")
