@@ -53,7 +53,7 @@ def test_phase_is_read_from_the_log(log, phase):
 
 def test_summary_counts_each_phase_and_build():
     hits = Counter({("stock", Phase.REDO): 2, ("patched", Phase.WORK): 3})
-    lines = crash_phases.describe(hits).splitlines()
+    lines = crash_phases.describe(hits, Phase).splitlines()
     assert len(lines) == len(Phase)
     assert "  in redo: 0 on patched, 2 on stock" in lines
 

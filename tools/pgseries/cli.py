@@ -15,7 +15,7 @@ from pgseries.server.options import DIR_OPTION, SETTINGS_OPTION, usable
 from pgseries.system import paths
 from pgseries.system.option_types import EXISTING_FOLDER, FILE, FOLDER, split
 from pgseries.system.ui import Failure, console
-from pgseries.verify import check, crash, testing
+from pgseries.verify import check, crash, crash_standby, testing
 
 # Click does not wrap a paragraph that starts with \b.
 FLAVORS_HELP = "\b\nA flavor is one build of PostgreSQL:\n" + "\n".join(
@@ -152,6 +152,7 @@ def check_command(parts: tuple[str, ...], only_list: bool) -> None:
 @DIR_OPTION
 @click.option("--power-cut", is_flag=True, help="Lose unsynced data too, on a loop volume (root).")
 @click.option("--alternate", is_flag=True, help="Let the flavor and stock take turns to recover.")
+@click.option("--standby", is_flag=True, help="Crash a standby, and check it where it opens.")
 def crash_command(
     rounds: int,
     seed: int | None,
@@ -159,10 +160,12 @@ def crash_command(
     directory: Path | None,
     power_cut: bool,
     alternate: bool,
+    standby: bool,
 ) -> None:
     """Kill a busy or recovering server again and again, and check that no commit is lost."""
     seed = random.getrandbits(32) if seed is None else seed
-    crash.command(crash.Options(usable(directory), rounds, seed, power_cut), flavor, alternate)
+    command = crash_standby.command if standby else crash.command
+    command(crash.Options(usable(directory), rounds, seed, power_cut), flavor, alternate)
 
 
 cli.add_command(commands.bench_command)

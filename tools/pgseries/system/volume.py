@@ -24,6 +24,7 @@ THROTTLE = f"limited to {IOPS} IOPS and {BYTES_PER_SECOND // 2**20} MB/s"
 
 # From the kernel's linux/ext4.h
 EXT4_IOC_SHUTDOWN = 0x8004587D
+EXT4_GOING_FLAGS_LOGFLUSH = 1
 EXT4_GOING_FLAGS_NOLOGFLUSH = 2
 
 
@@ -54,15 +55,19 @@ class Volume:
             time.sleep(0.1)
         shell.output(["umount", "--lazy", self.path], timeout=shell.QUICK)
 
-    def cut_power(self) -> None:
-        """Discard all that has not reached the device, and mount what is left."""
+    def cut_power(self, journal: bool = False) -> None:
+        """Discard all that has not reached the device, and mount what is left.
+
+        With `journal`, the cut comes just after a commit of the filesystem's journal: unlinks and
+        truncations last, though earlier writes to other files are lost.
+        """
+        how = EXT4_GOING_FLAGS_LOGFLUSH if journal else EXT4_GOING_FLAGS_NOLOGFLUSH
         descriptor = os.open(self.path, os.O_RDONLY | os.O_DIRECTORY)
         try:
             # The shutdown hits whichever filesystem holds the path, even the user's own.
             if os.fstat(descriptor).st_dev != self.device.stat().st_rdev:
                 raise Failure(f"{self.path} is not on {self.device}, so its power is not cut.")
-            flags = struct.pack("I", EXT4_GOING_FLAGS_NOLOGFLUSH)
-            fcntl.ioctl(descriptor, EXT4_IOC_SHUTDOWN, flags)
+            fcntl.ioctl(descriptor, EXT4_IOC_SHUTDOWN, struct.pack("I", how))
         finally:
             os.close(descriptor)
         self.unmount()

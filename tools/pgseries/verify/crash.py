@@ -7,8 +7,8 @@ import signal
 import subprocess
 import time
 from collections import Counter
-from collections.abc import Callable, Mapping
-from contextlib import ExitStack, nullcontext, suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -17,10 +17,9 @@ from pgseries.build import flavors
 from pgseries.server import cluster, deadline
 from pgseries.system import paths, shell, volume
 from pgseries.system.ui import Failure, console, step
-from pgseries.verify import crash_phases
+from pgseries.verify import churn, crash_phases
 from pgseries.verify.crash_phases import Phase
 
-SCRIPTS = paths.DATA / "bench" / "crash"
 CLIENTS = 4
 DEADLINE = 600  # seconds for a start, a client or a shutdown, which usually take a few
 
@@ -33,6 +32,10 @@ class Options:
     rounds: int
     seed: int
     power_cut: bool = False
+
+    @property
+    def crashes(self) -> str:
+        return f"{self.rounds} {'power cuts' if self.power_cut else 'kills'}"
 
 
 @dataclass
@@ -118,12 +121,16 @@ def check_commits(acknowledged: Commits, stored: str) -> None:
         acknowledged[key] = count
 
 
-def check(server: cluster.Server, acknowledged: Commits, scripts: Path) -> None:
-    stored = server.sql("SELECT round, client, count(*), max(n) FROM history GROUP BY 1, 2")
-    check_commits(acknowledged, stored)
+def check_accounts(server: cluster.Server, scripts: Path) -> None:
     if wrong := server.run(*cluster.PSQL, "-f", scripts / "balances.sql"):
         raise Failure(f"Balances disagree with the history:\n{wrong}")
     server.run("pg_amcheck", "--heapallindexed", "--checkunique", "--schema=public")
+
+
+def check(server: cluster.Server, acknowledged: Commits, scripts: Path) -> None:
+    stored = server.sql("SELECT round, client, count(*), max(n) FROM history GROUP BY 1, 2")
+    check_commits(acknowledged, stored)
+    check_accounts(server, scripts)
 
 
 def crash_in_recovery(server: cluster.Server, aim: Phase, rng: random.Random) -> None:
@@ -152,7 +159,7 @@ def run(
         cluster.scratch_dir(options.directory) as folder,
         step("Crashing and recovering") as update,
     ):
-        data, scripts = folder / "data", cluster.copy_scripts(SCRIPTS, folder)
+        data, scripts = folder / "data", cluster.copy_scripts(churn.SCRIPTS, folder)
         first = next(iter(builds.values()))
         cluster.initdb(first, data)
         start = partial(cluster.start, data=data, log=log, patience=DEADLINE)
@@ -193,7 +200,11 @@ def run(
     return tally
 
 
-def command(options: Options, flavor: str, alternate: bool) -> None:
+@contextmanager
+def prepared(
+    options: Options, flavor: str, alternate: bool
+) -> Iterator[tuple[dict[str, Path], volume.Volume | None]]:
+    """The builds that take turns, and the volume if its power is to be cut."""
     cut = options.power_cut
     if alternate and flavor == "stock":
         raise Failure("--alternate takes turns with stock, so choose another --flavor.")
@@ -202,12 +213,17 @@ def command(options: Options, flavor: str, alternate: bool) -> None:
     names = [flavor, "stock"] if alternate else [flavor]
     builds = {name: flavors.build(name).bin for name in names}
     with volume.scratch(options.directory, throttled=False) if cut else nullcontext() as disk:
+        yield builds, disk
+
+
+def command(options: Options, flavor: str, alternate: bool) -> None:
+    with prepared(options, flavor, alternate) as (builds, disk):
         if disk:
             tally = run(builds, replace(options, directory=disk.path), disk.cut_power)
         else:
             tally = run(builds, options)
     console.print(
-        f"{options.rounds} {'power cuts' if cut else 'kills'}, {tally.interrupted} of them in "
+        f"{options.crashes}, {tally.interrupted} of them in "
         f"mid-checkpoint, around {tally.checkpoints} complete checkpoints: "
-        f"all {tally.commits} commits were kept.\n{crash_phases.describe(tally.hits)}"
+        f"all {tally.commits} commits were kept.\n{crash_phases.describe(tally.hits, Phase)}"
     )

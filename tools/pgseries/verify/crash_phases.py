@@ -3,10 +3,13 @@
 import random
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from enum import Enum
+from typing import TypeVar
 
 from pgseries.server import cluster
+
+P = TypeVar("P", bound=Enum)
 
 
 class Phase(Enum):
@@ -50,10 +53,10 @@ def phase_of(log: str) -> Phase:
     return reached[-1] if reached else Phase.BEFORE_REDO
 
 
-def describe(hits: Hits) -> str:
+def describe(hits: Counter[tuple[str, P]], phases: Iterable[P]) -> str:
     """A line for each phase, with the hits on each build."""
     builds = sorted({build for build, _ in hits})
     return "\n".join(
         f"  {phase.value}: " + ", ".join(f"{hits[build, phase]} on {build}" for build in builds)
-        for phase in Phase
+        for phase in phases
     )
