@@ -12,7 +12,7 @@ END $$;
 
 CREATE PROCEDURE fill(name text) LANGUAGE plpgsql AS $$
 BEGIN
-    EXECUTE format('INSERT INTO churn.%I SELECT id, random(1, 1000000), repeat(''x'', 100)
+    EXECUTE format('INSERT INTO churn.%I SELECT id, random(1, 1000000), id
                     FROM generate_series(1, %s) id', name, random(20, 300));
     CALL note(name);
 END $$;
@@ -20,8 +20,8 @@ END $$;
 CREATE PROCEDURE renew(name text) LANGUAGE plpgsql AS $$
 BEGIN
     EXECUTE format('DROP TABLE IF EXISTS churn.%I', name);
-    EXECUTE format('CREATE TABLE churn.%I (id int PRIMARY KEY, value int, filler text)', name);
+    EXECUTE format('CREATE TABLE churn.%I (id int PRIMARY KEY, value int, filler char(100))', name);
     CALL fill(name);
 END $$;
 
-SELECT format('CALL renew(%L)', 't' || i) FROM generate_series(0, 15) i \gexec
+SELECT format('CALL renew(%L)', 't' || i) FROM generate_series(0, 63) i \gexec

@@ -1,5 +1,5 @@
--- Whatever removes or shortens a file.  Each of two clients has eight tables to itself.
-\set t :client_id * 8 + random(0, 7)
+-- Whatever removes or shortens a file.  Each of two clients has 32 tables to itself.
+\set t :client_id * 32 + random(0, 31)
 \set action random(1, 10)
 \if :action <= 3
     CALL renew('t:t');

@@ -20,6 +20,7 @@ from pgseries.server import cluster
 from pgseries.system import account, packages, paths, shell
 from pgseries.system.ui import Failure, console
 from pgseries.verify import testing
+from pgseries.verify.tools import trials
 
 TEST = flavors.TEST
 NO_LIBRARIES = f"{flavors.BARE} {flavors.TESTED}"  # for targets of which only the C library is here
@@ -244,6 +245,11 @@ def mingw() -> str:
     return "no warning"
 
 
+def tools() -> str:
+    """Restores and standbys with pgBackRest, pg_receivewal and Barman; a failover under Patroni"""
+    return trials.run(flavors.build("patched").bin)
+
+
 GROUPS = {"commits": commit, "topics": topic}
 PARTS = {
     "autoconf": autoconf,
@@ -258,6 +264,7 @@ PARTS = {
     "io_uring": io_uring,
     "aarch64": aarch64,
     "mingw": mingw,
+    "tools": tools,
 }
 PACKAGES = {
     "autoconf": packages.AUTOCONF,

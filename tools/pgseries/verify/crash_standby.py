@@ -9,7 +9,7 @@ import subprocess
 import time
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from enum import Enum
 from pathlib import Path
@@ -86,26 +86,32 @@ def choose_settings(rng: random.Random) -> dict[str, object]:
     }
 
 
-def stop_at_unlink(pid: int, folder: Path, client: "subprocess.Popen[str]") -> bool:
-    """Have the kernel stop a process when a file leaves the folder, if one does during the load."""
+def stop_at_unlink(server: cluster.Server, folder: Path, client: "subprocess.Popen[str]") -> bool:
+    """Have the kernel stop a server when a file leaves the folder, if one does during the load.
 
-    def stopped() -> bool:
-        with suppress(OSError):  # if it has died, crash() reports that
+    Every process is stopped, since the next page that one of them wrote would advance
+    minRecoveryPoint past the drop.
+    """
+    processes = list(cluster.children_of(server.process.pid))
+
+    def is_stopped(pid: int) -> bool:
+        with suppress(OSError):  # it may have ended
             return "\nState:\tT" in Path(f"/proc/{pid}/status").read_text()
         return False
 
-    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
-    try:
-        with suppress(ProcessLookupError):
-            fcntl.fcntl(descriptor, fcntl.F_SETOWN, pid)
-            fcntl.fcntl(descriptor, fcntl.F_SETSIG, signal.SIGSTOP)
-            fcntl.fcntl(descriptor, fcntl.F_NOTIFY, fcntl.DN_DELETE)
-        deadline.until(
-            lambda: stopped() or client.poll() is not None, "pgbench", crash.DEADLINE, every=0.002
-        )
-    finally:
-        os.close(descriptor)
-    return stopped()
+    def is_over() -> bool:
+        return any(map(is_stopped, processes)) or client.poll() is not None
+
+    with ExitStack() as stack:
+        for pid in processes:
+            descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+            stack.callback(os.close, descriptor)
+            with suppress(ProcessLookupError):
+                fcntl.fcntl(descriptor, fcntl.F_SETOWN, pid)
+                fcntl.fcntl(descriptor, fcntl.F_SETSIG, signal.SIGSTOP)
+                fcntl.fcntl(descriptor, fcntl.F_NOTIFY, fcntl.DN_DELETE)
+        deadline.until(is_over, "pgbench", crash.DEADLINE)
+    return any(map(is_stopped, processes))
 
 
 @dataclass(frozen=True)
@@ -123,12 +129,15 @@ class Pair:
         if aim == Phase.CLOSED:
             crash.crash_in_recovery(standby, crash_phases.Phase.REDO, rng)
             return False
-        startup = int(standby.wait_for(rf"\[(\d+)\] LOG:  {crash_opening.CONSISTENT}")[1])
-        database = self.primary.sql("SELECT pg_relation_filepath('ledger')")
+        standby.wait_for(crash_opening.OPEN)
+        ledger = self.primary.sql("SELECT pg_relation_filepath('ledger')")
         with churn.load(self.primary, self.scripts, number, rng.getrandbits(32)) as client:
-            time.sleep(rng.uniform(0, 1.2 if aim == Phase.UNLINK else 2))
-            folder = (self.data / database).parent
-            at_unlink = aim == Phase.UNLINK and stop_at_unlink(startup, folder, client)
+            time.sleep(rng.uniform(0, 1 if aim == Phase.UNLINK else 2))
+            at_unlink = False
+            if aim == Phase.UNLINK:
+                # Redo would make the file again if it began before the table's last change.
+                standby.sql("CHECKPOINT")
+                at_unlink = stop_at_unlink(standby, (self.data / ledger).parent, client)
             standby.crash()
         return at_unlink
 

@@ -1,0 +1,1 @@
+"""The part `tools` of `check`: backup and failover tools against the patched server."""
