@@ -12,7 +12,6 @@ from pgseries.system import paths, shell
 from pgseries.system.ui import Failure
 
 SCRIPTS = paths.DATA / "bench" / "crash"
-SEGMENT_MB = 1  # so that little work spans many WAL segments
 SETTINGS = {
     "allow_in_place_tablespaces": "on",
     "max_connections": 20,
@@ -22,9 +21,10 @@ SETTINGS = {
 }
 
 
-def initdb(bin_dir: Path, data: Path) -> None:
+def initdb(bin_dir: Path, data: Path, segment_mb: int) -> None:
+    """With small WAL segments, little work spans many."""
     cluster.initdb(bin_dir, data)
-    resize: shell.Command = [bin_dir / "pg_resetwal", f"--wal-segsize={SEGMENT_MB}", data]
+    resize: shell.Command = [bin_dir / "pg_resetwal", f"--wal-segsize={segment_mb}", data]
     shell.output(resize, timeout=shell.QUICK, unprivileged=True)
 
 

@@ -155,7 +155,7 @@ class Pair:
 def make_pair(bin_dir: Path, folder: Path, data: Path, log: Path) -> Iterator[Pair]:
     scripts = cluster.copy_scripts(churn.SCRIPTS, folder)
     settings = PRIMARY | churn.archiving(account.give(folder / "archive"))
-    churn.initdb(bin_dir, folder / "primary")
+    churn.initdb(bin_dir, folder / "primary", segment_mb=1)
     with cluster.start(bin_dir, folder / "primary", settings, log, crash.DEADLINE) as primary:
         primary.wait_for()
         churn.set_up(primary, scripts)

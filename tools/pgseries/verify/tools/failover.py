@@ -98,7 +98,7 @@ class Group:
             "restapi": {"listen": api, "connect_address": api, "authentication": login},
             "watchdog": {"mode": "off"},
             "bootstrap": {
-                "initdb": ["no-locale", "no-sync", {"wal-segsize": str(churn.SEGMENT_MB)}],
+                "initdb": ["no-locale", "no-sync", {"wal-segsize": str(restores.SEGMENT_MB)}],
                 "dcs": {
                     "ttl": 20,  # the least that Patroni takes
                     "loop_wait": 1,

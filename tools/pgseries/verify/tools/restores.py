@@ -12,6 +12,7 @@ from pgseries.verify.tools.archives import Archive
 
 # The default, and several commands at once.
 FETCHING: list[dict[str, int]] = [{}, {"pgseries.restore_workers": 4}]
+SEGMENT_MB = 4
 SEGMENTS = 6  # at least, in each stretch of work; more than are fetched at once
 
 
@@ -67,7 +68,7 @@ def run(archive: Archive) -> int:
     """Returns how many segments were restored in all."""
     folder, count = archive.folder, 0
     scripts = cluster.copy_scripts(churn.SCRIPTS, folder)
-    churn.initdb(archive.bin_dir, folder / "primary")
+    churn.initdb(archive.bin_dir, folder / "primary", SEGMENT_MB)
     settings = churn.SETTINGS | archive.settings() | {"fsync": "off"}
     log = archive.log.with_stem(f"{archive.log.stem}-primary")
     with cluster.start(archive.bin_dir, folder / "primary", settings, log, shell.QUICK) as primary:
