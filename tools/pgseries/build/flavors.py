@@ -5,6 +5,7 @@ relative paths let the flavors share one ccache, and postgres/ stays free for ed
 """
 
 import fcntl
+import re
 import shlex
 import shutil
 from collections.abc import Iterator
@@ -25,6 +26,7 @@ TESTED = "-Doptimization=g -Dcassert=true -Dinjection_points=true -Dtap_tests=en
 OPTIMIZED = f"{COMMON} -Doptimization=2 -Dtap_tests=disabled"
 TEST = f"{COMMON} {TESTED}"
 INSTALL = ["meson", "install", "--no-rebuild", "--only-changed", "--quiet"]
+VERSION_C = "src/backend/utils/adt/version.c"
 
 
 @dataclass(frozen=True)
@@ -80,18 +82,22 @@ def source_tree(flavor: str) -> str:
     return git.working_tree()
 
 
+def with_mark(code: str, tree: str) -> str:
+    mark = f'", patched by pgseries {tree[:10]}"'
+    code, count = re.subn(r"\((PG_VERSION_STR[\w ]*)\)", rf"(\1 {mark})", code)
+    if not count:
+        raise Failure(f"Cannot mark version() as patched: {VERSION_C} has no PG_VERSION_STR.")
+    return code
+
+
 def marked(tree: str) -> str:
-    """The tree, with its hash at the end of version().
+    """The tree, with its hash at the end of version(), after what the topic `version` adds.
 
     Upstream's extra_version would change server_version too, which clients parse, and through
     pg_config.h it would keep every file from sharing the ccache with stock.
     """
-    name, old = "src/backend/utils/adt/version.c", "(PG_VERSION_STR)"
-    code = git.git("show", f"{tree}:{name}") + "\n"
-    if old not in code:
-        raise Failure(f"Cannot mark version() as patched: {name} has no {old}.")
-    code = code.replace(old, f'(PG_VERSION_STR ", patched by pgseries {tree[:10]}")')
-    return git.tree_plus(tree, {name: code.encode()})
+    code = git.git("show", f"{tree}:{VERSION_C}") + "\n"
+    return git.tree_plus(tree, {VERSION_C: with_mark(code, tree).encode()})
 
 
 def step(title: str, home: str, *commands: shell.Command, **env: str) -> str:
