@@ -5,11 +5,15 @@ import re
 import shutil
 from pathlib import Path
 
-from pgseries.build import flavors
+from pgseries.build import features, flavors
 from pgseries.series import git, patchset, source
 from pgseries.server import cluster
 from pgseries.system import packages, paths, shell
-from pgseries.system.ui import step
+from pgseries.system.ui import console, step
+
+
+def marked_series() -> str:
+    return flavors.marked(git.git("rev-parse", "HEAD^{tree}"))
 
 
 def pack_source(name: str, target: Path) -> None:
@@ -17,7 +21,7 @@ def pack_source(name: str, target: Path) -> None:
     letters = paths.PATCHES.glob("*/README.md")
     extras = [paths.DATA / "README.patch", *letters, *paths.PATCHES.glob("*/*.patch")]
     files = {str(path.relative_to(paths.DATA)): path.read_bytes() for path in extras}
-    tree = git.tree_plus(flavors.marked(git.git("rev-parse", "HEAD^{tree}")), files)
+    tree = git.tree_plus(marked_series(), files)
     commit = git.git("commit-tree", "-m", name, tree)
     git.git("-c", "tar.umask=022", "archive", f"--prefix={name}/", "-o", target, commit)
 
@@ -36,18 +40,22 @@ def make_relocatable(prefix: Path) -> None:
 
 
 def pack_binaries(name: str, target: Path) -> None:
-    packages.require(packages.DIST)
-    prefix = flavors.build("patched").bin.parent
-    with step(f"Packing {target.name}"), cluster.scratch_dir(paths.build_dir("scratch")) as folder:
-        # A new install, as the one in build/ keeps the files of earlier builds.
+    """A build of its own, since `patched` keeps the options of `stock`, to be compared with it."""
+    packages.require(packages.BUILD | packages.DIST)
+    lacks, home = features.lacking(), "tarball"
+    console.print(features.describe(lacks))
+    with flavors.locked(home), cluster.scratch_dir(paths.build_dir("scratch")) as folder:
+        flavors.configure(home, marked_series(), f"{flavors.OPTIMIZED} {features.options(lacks)}")
         install = ["meson", "install", "--no-rebuild", "--quiet", f"--destdir={folder}"]
-        shell.output(install, cwd=flavors.work_dir("patched") / "obj", unprivileged=True)
-        root = (folder / prefix.relative_to("/")).rename(folder / name)
+        flavors.step("Building the binaries", home, ["ninja", "all"], install)
+        root = (folder / paths.build_root().relative_to("/") / home).rename(folder / name)
+        (root / "FEATURES").write_text(features.describe(lacks) + "\n")
         make_relocatable(root)
         for notice in (paths.POSTGRES / "COPYRIGHT", paths.DATA / "README.patch"):
             (root / notice.name).write_bytes(notice.read_bytes())
         owners = ["--owner=0", "--group=0", "--numeric-owner"]
-        shell.output(["tar", "-czf", target, "--sort=name", *owners, "-C", folder, name])
+        with step(f"Packing {target.name}"):
+            shell.output(["tar", "-czf", target, "--sort=name", *owners, "-C", folder, name])
 
 
 def write(source_only: bool) -> list[Path]:
