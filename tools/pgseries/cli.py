@@ -8,7 +8,7 @@ import click
 
 from pgseries import __version__
 from pgseries.bench import commands
-from pgseries.build import dist, flavors
+from pgseries.build import deb, dist, flavors
 from pgseries.series import mail, patchset, rebase, source
 from pgseries.server import psql, settings
 from pgseries.server.options import DIR_OPTION, SETTINGS_OPTION, usable
@@ -121,10 +121,39 @@ def run_command(
 
 @cli.command("dist")
 @click.option("--source-only", is_flag=True, help="Leave out the binaries, and compile nothing.")
-def dist_command(source_only: bool) -> None:
-    """Write the patched source and relocatable binaries to dist/, with checksums."""
-    for path in dist.write(source_only):
-        console.print(path)
+@click.option("--deb", "as_packages", is_flag=True, help="Build Debian packages, not tarballs.")
+@click.option("--no-tests", is_flag=True, help="With --deb: skip Debian's tests.")
+@click.option(
+    "--release",
+    type=FILE,
+    help="With --deb: the tarball of another minor release, or the .dsc of its source package.",
+)
+@click.option(
+    "--without",
+    multiple=True,
+    metavar="TOPIC",
+    help="With --deb: leave out a topic and those that build on it, or Debian's patch debian/NAME.",
+)
+@click.option("--stock", is_flag=True, help="With --deb: without the series, into dist/stock/.")
+def dist_command(
+    source_only: bool,
+    as_packages: bool,
+    no_tests: bool,
+    release: Path | None,
+    without: tuple[str, ...],
+    stock: bool,
+) -> None:
+    """Write Debian packages, or tarballs of the source and binaries, to dist/, with checksums."""
+    order = deb.Order(release, tuple(split(without)), stock, tests=not no_tests)
+    if as_packages and source_only:
+        raise click.UsageError("Give --deb or --source-only, not both.")
+    if not as_packages and order != deb.Order():
+        raise click.UsageError("--no-tests, --release, --without and --stock need --deb.")
+    if as_packages:
+        deb.write(order)
+    else:
+        for path in dist.write(source_only):
+            console.print(path)
 
 
 @cli.command("test")

@@ -1,1 +1,1 @@
-"""Builds: the flavors, and the tarballs made of them."""
+"""Builds: the flavors, the tarballs made of them, and Debian packages."""

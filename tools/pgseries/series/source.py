@@ -43,15 +43,18 @@ class Pin:
 
 def read_pin() -> Pin:
     try:
-        return Pin(**tomllib.loads(user_files.read(paths.PIN)))
+        values = tomllib.loads(user_files.read(paths.PIN))
+        values.pop("debian", None)  # archive.py reads those tables
+        return Pin(**values)
     except (ValueError, TypeError) as error:
         raise Failure(f"{paths.PIN} is not valid: {error}") from error
 
 
 def write_pin(pin: Pin) -> None:
     lines = [f"{k} = {json.dumps(v, ensure_ascii=False)}\n" for k, v in asdict(pin).items() if v]
+    tables = re.findall(r"(?ms)^\n?(?:#[^\n]*\n)*\[debian\b.*", user_files.read(paths.PIN))
     draft = paths.PIN.with_suffix(".new")
-    draft.write_text("".join(["# What the series applies to.\n", *lines]))
+    draft.write_text("".join(["# What the series applies to.\n", *lines, *tables]))
     draft.replace(paths.PIN)
 
 
@@ -60,12 +63,16 @@ def sha256(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def verify(path: Path, pin: Pin, origin: object) -> None:
-    if (found := sha256(path)) != pin.sha256:
+def require_sum(path: Path, wanted: str, origin: object, authority: str, what: str) -> None:
+    if (found := sha256(path)) != wanted:
         raise Failure(
             f"Wrong checksum: {origin} has sha256 {found}, "
-            f"but upstream.toml expects {pin.sha256} for PostgreSQL {pin.version}."
+            f"but {authority} expects {wanted} for {what}."
         )
+
+
+def verify(path: Path, pin: Pin, origin: object) -> None:
+    require_sum(path, pin.sha256, origin, paths.PIN.name, f"PostgreSQL {pin.version}")
 
 
 def private_apt(folder: Path, *keys: str) -> list[str]:
