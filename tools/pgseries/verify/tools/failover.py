@@ -44,7 +44,7 @@ def etcd(tools: Tools, folder: Path, log: Path) -> Iterator[str]:
         yield address
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Member(cluster.Server):
     """A server that Patroni runs. The process and the log are Patroni's, and include the server."""
 
@@ -136,7 +136,7 @@ class Group:
             stack.callback(cluster.stop_servers_under, data)
             process = stack.enter_context(daemon([self.tools.bin / "patroni", file], log))
             port = address.partition(":")[2]
-            yield Member(self.bin_dir, process, log, sockets, shell.QUICK, 0, port, data)
+            yield Member(self.bin_dir, process, log, sockets, shell.QUICK, 0, port=port, data=data)
 
 
 def follow(standby: Member, primary: Member, timeline: int) -> None:
