@@ -64,8 +64,14 @@ def table(rng, name, rows):
 def window_query(rng):
     bounds = [f"{rng.choice([0, 1, 3, 10, 200])} {side}" for side in ("PRECEDING", "FOLLOWING") * 2]
     start, end = rng.choice(
-        [bounds[:2], bounds[::2], bounds[1::2], (bounds[0], "CURRENT ROW")]
-        + [("CURRENT ROW", bounds[1]), (bounds[0], "UNBOUNDED FOLLOWING")]
+        [
+            bounds[:2],
+            bounds[::2],
+            bounds[1::2],
+            (bounds[0], "CURRENT ROW"),
+            ("CURRENT ROW", bounds[1]),
+            (bounds[0], "UNBOUNDED FOLLOWING"),
+        ]
     )
     calls = [
         f"{rng.choice(['min', 'max'])}({rng.choice(rng.choice(FAMILIES)).format(v='v', k='k')}) "
