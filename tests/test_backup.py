@@ -21,6 +21,7 @@ from pgseries.bench.backup import config, pages, records, source, stage
 from pgseries.bench.backup.archive import Command, Folder
 from pgseries.bench.backup.wal import Wal, position, read_control
 from pgseries.bench.kinds.backup import OwnRestore
+from pgseries.build import flavors
 from pgseries.server import cluster
 from pgseries.system import account
 from pgseries.system.ui import Failure
@@ -246,6 +247,7 @@ def test_library_that_the_wal_needs_is_named(bench, dba, archive):
         (["--backup", "{plain}", "--tablespace", "1={moved}"], "has no such tablespace"),
         (["--backup", "{plain}", "--tablespace", "early"], "takes OID=FOLDER"),
         (["--backup", "{plain}", "--restore-command", "cp x %p"], "needs both %f and %p"),
+        (["--backup", "{plain}", "--restore-command", "/bin/mv x/%f %p"], "empty the archive"),
         (["--backup", "{plain}", "--archive", "{tar}", "--restore-command=x"], "Give one of them"),
         (["--backup", "{plain}", "--scale=1"], "--scale does not go with --backup"),
         (["--archive", "{archive}"], "--archive needs --backup"),
@@ -265,10 +267,12 @@ def small(mine):
     return data.parent
 
 
-def test_other_major_version(command, small):
+@pytest.mark.parametrize("named", [False, True])
+def test_other_major_version_needs_no_build(named, command, small, patched_bin, monkeypatch):
+    monkeypatch.delattr(flavors, "build")
     (small / "PG_VERSION").write_text("9.6\r\n")
     with pytest.raises(Failure, match=r"is of PostgreSQL 9\.6, and stock is \d\d\. "):
-        command("--backup", small)
+        command("--backup", small, *(["--stock", patched_bin] if named else []))
 
 
 def test_space_is_checked_before_anything_is_copied(command, small, open_dir, monkeypatch):
@@ -367,10 +371,9 @@ def test_partial_segment_is_filled_up(tmp_path):
     assert (tmp_path / "out").read_bytes() == b"wal" + bytes(7)
 
 
-@pytest.mark.parametrize(
-    ("target", "timelines"), [("latest", "1233"), ("2", "122"), ("current", "11")]
-)
-def test_only_the_wal_of_one_history_is_left(target, timelines, tmp_path):
+@pytest.fixture
+def forked(tmp_path):
+    """A backup on timeline 1, with an archive that has three."""
     for folder in ("archive", "fetched", "pg_wal"):
         (tmp_path / folder).mkdir()
     for timeline, number in ("11", "12", "22", "23", "33", "34"):
@@ -386,12 +389,24 @@ def test_only_the_wal_of_one_history_is_left(target, timelines, tmp_path):
         "Latest checkpoint's TimeLineID": 1,
         "Min recovery ending loc's timeline": 0,
     }
-    wal = Wal(tmp_path, control, Folder(tmp_path / "archive"), tmp_path / "fetched")
-    wal.choose_timelines(target)
-    wal.collect(lambda _: None)
-    wal.require_no_gap()
-    assert "".join(path.name[7] for path in wal.segments.values()) == timelines
-    assert [path.name[-1] for path in (tmp_path / "pg_wal").iterdir()] == ["0"]
+    return Wal(tmp_path, control, Folder(tmp_path / "archive"), tmp_path / "fetched")
+
+
+@pytest.mark.parametrize(
+    ("target", "timelines"), [("latest", "1233"), ("2", "122"), ("current", "11")]
+)
+def test_only_the_wal_of_one_history_is_left(target, timelines, forked):
+    forked.choose_timelines(target)
+    forked.collect(lambda _: None)
+    forked.require_no_gap()
+    assert "".join(path.name[7] for path in forked.segments.values()) == timelines
+    assert [path.name[-1] for path in (forked.data / "pg_wal").iterdir()] == ["0"]
+
+
+def test_timeline_that_left_before_the_backup_is_named(forked):
+    forked.control["Latest checkpoint's REDO location"] = "0/200200"
+    with pytest.raises(Failure, match=r"Timeline 3 does not descend .* = 'current'"):
+        forked.choose_timelines("latest")
 
 
 def test_wal_that_cannot_be_scanned_is_not_replayed(open_dir):

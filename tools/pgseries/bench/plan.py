@@ -75,6 +75,8 @@ def bench(workloads: list[Workload], compared: Sides, storage: Storage, rounds: 
     if backup := workloads[0].backup:
         build = paths.ROOT / "build"
         source = stage.survey(backup, storage.directory or build / "scratch", output, build)
+        for side in workloads[0].flavors:
+            stage.require_major(source, side, compared.named.get(sides.flavor_of(side)))
     directory = usable(storage.directory)
     if rounds.perf:
         packages.require(packages.PROFILE)

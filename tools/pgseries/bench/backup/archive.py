@@ -66,6 +66,8 @@ class Command:
     def __post_init__(self) -> None:
         if not {"%f", "%p"} <= set(re.findall("%.", self.text)):
             raise Failure("--restore-command needs both %f and %p.")
+        if re.search(r"(?<![\w.-])mv\s[^;&|]*%f", self.text):
+            raise Failure("--restore-command has mv, which would empty the archive. Let it copy.")
         # Some commands delete what precedes %r. This is its value when nothing may go.
         self.text = fill_in(self.text, {"%r": "0" * 24})
 

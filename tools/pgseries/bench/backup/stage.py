@@ -1,5 +1,6 @@
 """From what the user gave to a workload: check it, copy it, collect its WAL, and rehearse."""
 
+import re
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,6 +16,7 @@ from pgseries.bench.backup.wal import Wal, position, read_control
 from pgseries.bench.kinds.backup import OwnRestore
 from pgseries.bench.options import Backup
 from pgseries.bench.workload import Staged, Workload
+from pgseries.series.source import read_pin
 from pgseries.server import cluster
 from pgseries.system import account, shell
 from pgseries.system.ui import Failure, step
@@ -55,13 +57,18 @@ def survey(backup: Backup, directory: Path, *written: Path) -> Source:
     return source
 
 
-def require_fit(source: Source, backup: Backup, sides: dict[str, Path]) -> None:
+def require_major(source: Source, side: str, named: Path | None) -> None:
+    """A side that the user has not named is yet to be built from the release."""
+    version = cluster.version(named) if named else read_pin().version
+    if (major := re.findall(r"\d+", version)[0]) != source.major:
+        raise Failure(
+            f"{source.path} is of PostgreSQL {source.major}, and {side} is {major}. "
+            "A backup can only be restored by its own major version."
+        )
+
+
+def require_libraries(backup: Backup, sides: dict[str, Path]) -> None:
     for side, bin_dir in sides.items():
-        if (major := cluster.major_version(bin_dir)) != source.major:
-            raise Failure(
-                f"{source.path} is of PostgreSQL {source.major}, and {side} is {major}. "
-                "A backup can only be restored by its own major version."
-            )
         for library in config.missing(list(backup.preload), bin_dir):
             raise Failure(f"The library {library} is missing from {side}'s install, {bin_dir}.")
 
@@ -124,7 +131,7 @@ def staged(
     backup = chosen.backup
     assert backup
     sides = dict(sorted(sides.items(), key=lambda side: side[0] != "stock"))
-    require_fit(source, backup, sides)
+    require_libraries(backup, sides)
     bin_dir = next(iter(sides.values()))
     with cluster.scratch_dir(directory) as folder:
         master, data = folder / "master", folder / "master/data"

@@ -67,13 +67,20 @@ class Wal:
     def choose_timelines(self, target: str) -> None:
         """`target` is a value of recovery_target_timeline."""
         keys = ("Latest checkpoint's TimeLineID", "Min recovery ending loc's timeline")
-        timeline = int(target) if target.isdigit() else max(int(self.control[k]) for k in keys)
+        own = max(int(self.control[key]) for key in keys)
+        timeline = int(target) if target.isdigit() else own
         while target == "latest" and self.find(f"{timeline + 1:08X}.history"):
             timeline += 1
         history = self.find(f"{timeline:08X}.history") if timeline > 1 else None
         text, first = history.read_text(errors="replace") if history else "", 0
-        for parent, end in re.findall(r"(?m)^\s*(\d+)\s+(\w+/\w+)", text):
-            self.timelines[int(parent)], first = first, position(end) // self.segment_size
+        ends = {int(t): position(end) for t, end in re.findall(r"(?m)^\s*(\d+)\s+(\w+/\w+)", text)}
+        if history and timeline > own and ends.get(own, 0) <= position(self.start):
+            raise Failure(
+                f"Timeline {timeline} does not descend from the backup, which is on timeline "
+                f"{own}. Put recovery_target_timeline = 'current' in a file for --settings."
+            )
+        for parent, end in ends.items():
+            self.timelines[parent], first = first, end // self.segment_size
         self.timelines[timeline] = first
 
     def require_sound(self, path: Path) -> None:
