@@ -186,6 +186,8 @@ def backup_start(dba, archive):
         ("short", "{middle} has 100 bytes, not 1048576"),
         ("foreign", "{middle} is from another cluster"),
         ("full", "Not enough space for a restore up to {first}"),
+        ("only in pg_wal", "No WAL from {first} on came from .*my archive"),
+        ("only in pg_wal, command:echo no key; false %f %p", "(?s)No WAL from {first} .*no key"),
         ("command:nope %f %p", "(?s)^--restore-command.* failed.*nope.*not found"),
         ("command:ln -s /dev/null %p #%f", "makes links"),
         ("command:touch %f; ln %f %p", "makes links"),
@@ -200,6 +202,10 @@ def test_what_is_wrong_with_the_wal_is_named(fault, message, patched_bin, dba, a
         (first if fault == "start" else middle).unlink()
     elif fault in ("short", "foreign"):
         middle.write_bytes(b"\1" * (100 if fault == "short" else SEGMENT))
+    elif fault.startswith("only"):
+        shutil.copy(first, data / "pg_wal")
+        for file in archive.files:
+            file.rename(file.with_name(f"00000009{file.name[8:]}"))
     origin = None if fault == "no archive" else Folder(archive.path)
     if "command" in fault:
         origin = Command(fault.partition(":")[2] or copying(archive.path), data, 10)

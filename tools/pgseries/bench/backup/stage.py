@@ -19,7 +19,7 @@ from pgseries.bench.workload import Staged, Workload
 from pgseries.series.source import read_pin
 from pgseries.server import cluster
 from pgseries.system import account, shell
-from pgseries.system.ui import Failure, step
+from pgseries.system.ui import Failure, console, step
 
 SPARE = 2**28  # bytes, for the WAL that an opened server writes, and for scratch clusters
 
@@ -179,4 +179,5 @@ def staged(
             f"{source.path}: {source.size / 2**20:.0f} MB, and {len(wal.archived)} archived "
             f"segments. Replay goes from {wal.start} to {copy.end}."
         )
+        console.print(description)
         yield replace(chosen, description=description, staged=copy), warnings

@@ -93,12 +93,14 @@ class Wal:
 
     def lack(self, number: int, why: str) -> Failure:
         where = f"neither {self.archive.title} nor its pg_wal has" if self.archive else "it has no"
-        lines = [f"The backup lacks WAL: {where} {self.name(number)}, {why}."]
+        return self.failure(f"The backup lacks WAL: {where} {self.name(number)}, {why}.")
+
+    def failure(self, message: str) -> Failure:
         if isinstance(self.archive, Command):
-            lines.append(self.archive.complaint)
+            message += f"\n{self.archive.complaint}"
         elif not self.archive:
-            lines.append("If it has an archive, name that with --archive or --restore-command.")
-        return Failure("\n".join(lines))
+            message += "\nIf it has an archive, name that with --archive or --restore-command."
+        return Failure(message)
 
     def collect(self, before_each: Callable[[str], None]) -> None:
         """Fetch segments until one is missing, and remove any other that replay could read."""
@@ -112,6 +114,11 @@ class Wal:
             self.segments[number] = path
         if not self.segments:
             raise self.lack(first, "in which replay starts")
+        if self.archive and not self.archived:
+            raise self.failure(
+                f"No WAL from {self.name(first)} on came from {self.archive.title}. To replay only "
+                "what the backup's pg_wal has, name no archive."
+            )
         for path in (self.data / "pg_wal").iterdir():
             number = self.number(path.name) if SEGMENT_NAME.fullmatch(path.name) else -1
             if number >= first and self.segments.get(number) != path:
