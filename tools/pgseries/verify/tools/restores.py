@@ -66,6 +66,11 @@ def finish(server: cluster.Server, data: Path, expected: list[str]) -> int:
 
 def run(archive: Archive) -> int:
     """Returns how many segments were restored in all."""
+
+    def follow(position: str, segment: str, standby: cluster.Server) -> None:
+        archive.wait_for(primary, segment)
+        churn.catch_up(standby, position)
+
     folder, count = archive.folder, 0
     scripts = cluster.copy_scripts(churn.SCRIPTS, folder)
     churn.initdb(archive.bin_dir, folder / "primary", SEGMENT_MB)
@@ -85,10 +90,8 @@ def run(archive: Archive) -> int:
                 with restored(archive, f"standby{number}", None, fetching) as (standby, data):
                     standby.wait_for(crash_opening.OPEN)
                     # It reaches the archive's end, and asks for segments that are yet to come.
-                    standby.wait_for(crash_opening.OUT_OF_WAL)
-                    position, segment = work(primary, scripts, number)
-                    archive.wait_for(primary, segment)
-                    churn.catch_up(standby, position)
+                    follow(*churn.end_segment(primary), standby)
+                    follow(*work(primary, scripts, number), standby)
                     now = churn.contents(primary)
                     churn.compare(standby, now)
                     standby.sql("SELECT pg_promote(wait => false)")
