@@ -61,14 +61,8 @@ DELETE FROM t WHERE a % 2 = 1;
 VACUUM t;
 SELECT pg_create_restore_point('half way');
 SELECT pg_switch_wal();
--- Fill the segment so far that the next record begins in it, and ends in the next.
-SELECT 'SELECT pg_logical_emit_message(false, $$$$, repeat($$x$$, 1000000))' \\gexec
-DO $$ BEGIN
-    WHILE 1048576 - (pg_current_wal_insert_lsn() - '0/0') % 1048576 > 100 LOOP
-        PERFORM pg_logical_emit_message(false, '', '');
-    END LOOP;
-END $$;
 CREATE TABLESPACE late LOCATION '{late}';
+SELECT pg_switch_wal();
 CREATE TABLE later TABLESPACE late AS SELECT generate_series(1, 1000) a;
 BEGIN; INSERT INTO t VALUES (0); PREPARE TRANSACTION 'open';
 CREATE FUNCTION greet() RETURNS event_trigger LANGUAGE plpgsql

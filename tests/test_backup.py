@@ -28,7 +28,12 @@ from pgseries.system.ui import Failure
 
 pytest_plugins = ["bench_fixtures"]
 
-LAUNCHERS = "SELECT count(*) FROM pg_stat_activity WHERE backend_type ~ 'launcher|prewarm|archiver'"
+# Processes and settings that lead outside, also those that so short a run would not get to use.
+LEADS = """
+SELECT (SELECT count(*) FROM pg_stat_activity WHERE backend_type ~ 'launcher|prewarm|archiver')
+     + (SELECT count(*) FROM pg_settings WHERE source <> 'default'
+        AND name ~ '^(archive_|primary_|recovery_end_|sync_repl|synchronous_standby|ssl)')
+"""
 
 
 @pytest.fixture(scope="module")
@@ -74,7 +79,7 @@ def copying(folder):
 
 
 def test_plain_backup_with_an_archive(bench, dba, open_dir):
-    questions = [ROWS, "SHOW shared_buffers", "SHOW work_mem", LAUNCHERS]
+    questions = [ROWS, "SHOW shared_buffers", "SHOW work_mem", LEADS]
     results = bench(
         "--backup", dba.plain, "--archive", dba.archive,
         sides="stock,patched+shared_buffers=512kB", questions=questions,
@@ -124,7 +129,7 @@ def test_crashed_directory_with_links_and_a_stale_pid_file(bench, dba, mine):
         "shared_preload_libraries = pg_prewarm\npg_stat_statements.max = 123\n"
     )
     options = ["--settings", mine / "debian.conf", "--preload=pg_stat_statements"]
-    questions = [ROWS, "SHOW work_mem", LAUNCHERS, "SHOW pg_stat_statements.max"]
+    questions = [ROWS, "SHOW work_mem", LEADS, "SHOW pg_stat_statements.max"]
     results = bench("--crashed", dba.live, *options, questions=questions)
     assert results["answers"] == [[EXPECTED, "9MB", "0", "123"]]
 
@@ -413,6 +418,22 @@ def test_timeline_that_left_before_the_backup_is_named(forked):
     forked.control["Latest checkpoint's REDO location"] = "0/200200"
     with pytest.raises(Failure, match=r"Timeline 3 does not descend .* = 'current'"):
         forked.choose_timelines("latest")
+
+
+@pytest.mark.parametrize("before", [8, 24, 32])
+def test_tablespace_record_across_two_segments_is_edited(before, tmp_path):
+    def segments(path):
+        record = bytearray(records.HEADER) + b"\xff\x09" + struct.pack("=I", 7) + path
+        record[records.CRC_AT : records.HEADER] = records.checksum(record)
+        return [bytes(SEGMENT - before) + record[:before], bytes(40) + record[before:]]
+
+    files = {number: tmp_path / str(number) for number in (0, 1)}
+    for file, content in zip(files.values(), segments(b"/dba\0"), strict=True):
+        file.write_bytes(content)
+    control = {"Bytes per WAL segment": SEGMENT, "WAL block size": 8192}
+    wal = Wal(tmp_path, control, None, tmp_path, segments=files)
+    assert records.keep_tablespace_inside(wal, SEGMENT - before, 35, 7) == set(files.values())
+    assert [file.read_bytes() for file in files.values()] == segments(b"\0dba\0")
 
 
 def test_wal_that_cannot_be_scanned_is_not_replayed(open_dir):
