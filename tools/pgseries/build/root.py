@@ -14,7 +14,7 @@ from pgseries.system import account, packages, shell
 from pgseries.system.ui import Failure
 
 TOOLS = {"bubblewrap": "bwrap --version", "mmdebstrap": "mmdebstrap --version"}
-USER_TOOLS = {"uidmap": "test -x /usr/bin/newuidmap"}
+TOOLS |= {} if account.IS_ROOT else {"uidmap": "test -x /usr/bin/newuidmap"}
 AS_ROOT = [] if account.IS_ROOT else ["unshare", "--map-auto", "--map-root-user"]
 ENVIRONMENT = {
     "PATH": "/usr/sbin:/usr/bin:/sbin:/bin",
@@ -39,7 +39,7 @@ def debian_release() -> tuple[str, str]:
 def require() -> None:
     """Fail now if no root can be made or entered."""
     debian_release()
-    packages.require(TOOLS | ({} if account.IS_ROOT else USER_TOOLS))
+    packages.require(TOOLS)
     probe = "bwrap --bind / / --proc /proc --unshare-pid --unshare-net true"
     try:
         shell.output([*AS_ROOT, *probe.split()], timeout=shell.QUICK)

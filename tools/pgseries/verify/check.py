@@ -14,12 +14,12 @@ from time import monotonic
 
 from rich.table import Table
 
-from pgseries.build import dist, flavors
+from pgseries.build import dist, flavors, root
 from pgseries.series import git, patchset, topics
 from pgseries.server import cluster
 from pgseries.system import account, packages, paths, shell
 from pgseries.system.ui import Failure, console
-from pgseries.verify import testing
+from pgseries.verify import switch, testing
 from pgseries.verify.tools import trials
 
 TEST = flavors.TEST
@@ -265,6 +265,7 @@ PARTS = {
     "aarch64": aarch64,
     "mingw": mingw,
     "tools": tools,
+    "packages": switch.packages,
 }
 PACKAGES = {
     "autoconf": packages.AUTOCONF,
@@ -275,6 +276,7 @@ PACKAGES = {
     "32-bit": packages.I386,
     "aarch64": packages.AARCH64,
     "mingw": packages.MINGW,
+    "packages": root.TOOLS,
 }
 
 
