@@ -252,6 +252,7 @@ def tools() -> str:
 
 GROUPS = {"commits": commit, "topics": topic}
 PARTS = {
+    "packages": switch.packages,
     "autoconf": autoconf,
     "headers": headers,
     "manual": manual,
@@ -265,7 +266,6 @@ PARTS = {
     "aarch64": aarch64,
     "mingw": mingw,
     "tools": tools,
-    "packages": switch.packages,
 }
 PACKAGES = {
     "autoconf": packages.AUTOCONF,
