@@ -23,11 +23,12 @@ FAMILIES = [
     ["({v} % 3 * (0.5 - {k})::float8 * ({v} / 3))", "nullif({v}, 1)::float4", "{v}"],
     ["CASE {v} % 5 WHEN 0 THEN 'NaN'::float8 WHEN 1 THEN '-Infinity' ELSE {v} END"],
     ["md5({v}::text)", "md5({v}::text)::varchar", "md5({v}::text)::name"],
-    ["(chr(65 + 32 * {k}) || {v}) COLLATE blind"],
+    [f"(chr(65 + 32 * {{k}}) || {{v}})::{kind} COLLATE blind" for kind in ("text", "text", "name")],
     ["({v} || repeat(' ', {k}))::bpchar"],
     ["make_interval(days => {v} - {k}, hours => 24 * {k})"],
     ["date '2000-01-01' + {v}", "timestamp '2000-01-01' + {v} * interval '1 day'"],
     ["ARRAY[round({v}, {k}), nullif({v} % 3, 0)]"],
+    ["ROW(round({v}, {k}), nullif({v} % 3, 0))::pair"],
     ["repeat({v}::text, 300)"],
 ]
 
@@ -42,7 +43,7 @@ def servers(stock_bin, patched_bin, open_dir):
             log = data.with_suffix(".log")
             started.append(stack.enter_context(cluster.start(bin_dir, data, SETTINGS, log)))
             started[-1].wait_for()
-            started[-1].sql(BLIND)
+            started[-1].sql(BLIND, "CREATE TYPE pair AS (a numeric, b int)")
         yield started
 
 
