@@ -47,7 +47,7 @@ def pages(path):
         yield page[:8] + page[10:lower] + page[upper:]
 
 
-def run_regression_suite(bin_dir, data, **settings):
+def run_regression_suite(bin_dir, data, isolation=False, **settings):
     """Run the suite in `data`, keeping its WAL, and return a copy of the cluster from before."""
     work = bin_dir.parents[1] / "work" / bin_dir.parent.name
     programs, scripts = (work / tree / "src/test/regress" for tree in ("obj", "src"))
@@ -65,11 +65,21 @@ def run_regression_suite(bin_dir, data, **settings):
             f"--schedule={scripts}/parallel_schedule",
             cwd=data.parent,
         )
+        if isolation:
+            programs, scripts = (folder.with_name("isolation") for folder in (programs, scripts))
+            server.run(
+                programs / "pg_isolation_regress",
+                f"--bindir={bin_dir}",
+                f"--inputdir={scripts}",
+                f"--expecteddir={scripts}",
+                f"--schedule={scripts}/isolation_schedule",
+                cwd=data.parent,
+            )
         server.sql("SELECT pg_switch_wal()")
     return before
 
 
-def restore(bin_dir, before, source, data):
+def restore(bin_dir, before, source, data, workers=0):
     """Replay all of `source`'s WAL onto a copy of `before`, and return the log."""
     copy(before, data)
     (data / "recovery.signal").touch()
@@ -80,10 +90,18 @@ def restore(bin_dir, before, source, data):
         "max_logical_replication_workers": 0,  # the launcher would set hint bits
         "log_min_messages": "debug1",
         "fsync": "off",
+        "max_worker_processes": 20,
+        "pgseries.replay_workers": workers,
+        "pgseries.debug_replay_workers": "delay",
     }
     with running(bin_dir, data, **settings) as server:
         server.shut_down()
-        return server.log.read_text()
+        log = server.log.read_text()
+    if workers:
+        used, replayed, total = re.search(r"(\d+) workers? replayed (\d+) of (\d+)", log).groups()
+        assert int(used) == workers
+        assert int(replayed) > int(total) / 2
+    return log
 
 
 def end_of_redo(log):
@@ -129,7 +147,8 @@ def test_regression_suite_replays_consistently(writer, stock_bin, patched_bin, o
     with cluster.scratch_dir(open_dir) as folder:
         source = folder / "source"
         before = run_regression_suite(writer, source, wal_consistency_checking="all")
-        log = restore(reader, before, source, folder / "replayed")  # a mismatch is fatal
+        workers = 3 if reader == patched_bin else 0
+        log = restore(reader, before, source, folder / "replayed", workers)  # a mismatch is fatal
         assert "archive recovery complete" in log
         with running(reader, folder / "replayed") as server:
             assert server.run(*cluster.PSQL, "-c", "TABLE int2_tbl", "regression")
@@ -140,7 +159,7 @@ def test_regression_suite_replays_to_the_same_pages(stock_bin, patched_bin, open
     """Without consistency checking most records have no image, and replay prefetches."""
     with cluster.scratch_dir(open_dir) as folder:
         source, stock, patched = (folder / name for name in ("source", "stock", "patched"))
-        before = run_regression_suite(stock_bin, source)
+        before = run_regression_suite(stock_bin, source, isolation=True)
         restore(stock_bin, before, source, stock)
         log = restore(patched_bin, before, source, patched)
 
@@ -153,10 +172,17 @@ def test_regression_suite_replays_to_the_same_pages(stock_bin, patched_bin, open
             names = (p.relative_to(data) for p in found if p.is_file())
             return {n for n in names if n.parts[0] in ("base", "global", "pg_tblspc")}
 
-        assert forks(patched) == forks(stock)
+        def require_same_pages(workers):
+            assert forks(patched) == forks(stock)
+            for name in forks(stock):
+                if (patched / name).read_bytes() != (stock / name).read_bytes():
+                    assert list(pages(patched / name)) == list(pages(stock / name)), (workers, name)
+
         assert len(forks(stock)) > 2000
-        for name in forks(stock):
-            assert list(pages(patched / name)) == list(pages(stock / name)), name
+        require_same_pages(0)
+        for workers in (1, 2, 3, 8):
+            restore(patched_bin, before, source, patched, workers)
+            require_same_pages(workers)
 
 
 def test_damaged_wal_ends_replay_as_in_stock(stock_bin, patched_bin, open_dir):

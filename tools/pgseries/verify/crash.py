@@ -46,15 +46,29 @@ class Tally:
     commits: int = 0
     checkpoints: int = 0  # that were completed while the server was open
     interrupted: int = 0  # checkpoints
+    with_workers: int = 0  # recoveries
+    killed_workers: int = 0
 
     def count_crash(self, build: str, log: str) -> None:
         self.hits[build, crash_phases.phase_of(log)] += 1
         self.checkpoints += log.partition(cluster.READY)[2].count("checkpoint complete")
         self.interrupted += log.count("checkpoint starting") - log.count("checkpoint complete")
+        self.with_workers += "WAL replay is using" in log
+        self.killed_workers += log.count("was terminated by signal 9")
+
+
+def choose_workers(rng: random.Random) -> dict[str, object]:
+    """These recoveries are too short for replay workers unless they are forced."""
+    return {
+        "max_worker_processes": 20,
+        "pgseries.replay_workers": rng.choice([0, 1, 2, 3, 8]),
+        "pgseries.debug_replay_workers": rng.choice(["on", "delay"]),
+    }
 
 
 def choose_settings(rng: random.Random, number: int) -> dict[str, object]:
     return {
+        **choose_workers(rng),
         "allow_in_place_tablespaces": "on",
         "max_wal_size": "32MB",  # for spread checkpoints between the immediate ones
         "min_wal_size": "32MB",
@@ -133,14 +147,34 @@ def check(server: cluster.Server, acknowledged: Commits, scripts: Path) -> None:
     check_accounts(server, scripts)
 
 
+def kill_replay_worker(server: cluster.Server) -> bool:
+    """Kill one if there is one. The postmaster then ends the other processes, and exits."""
+    for child in cluster.children_of(server.process.pid):
+        with suppress(FileNotFoundError, ProcessLookupError):
+            if b"WAL replay worker" not in Path(f"/proc/{child}/cmdline").read_bytes():
+                continue
+            os.kill(child, signal.SIGSTOP)  # it could be about to exit by itself
+            status = Path(f"/proc/{child}/status")
+            for _ in shell.polling("a worker to stop", shell.QUICK):
+                if "(stopped)" in status.read_text():
+                    os.kill(child, signal.SIGKILL)
+                    return True
+    return False
+
+
 def crash_in_recovery(server: cluster.Server, aim: Phase, rng: random.Random) -> None:
     """A phase can be over in a millisecond, so the delays are of many sizes."""
     line = rf"\[(\d+)\] LOG:  ({crash_phases.RECOVERY[aim]}|{cluster.READY})"
     startup = int(server.wait_for(line, every=0.001)[1])
-    time.sleep(10 ** rng.uniform(-4, -2))
+    time.sleep(10 ** rng.uniform(-4, -1.3 if aim == Phase.REDO else -2))
     with suppress(ProcessLookupError):  # hold it there while crash() finds the other processes
         os.kill(startup, signal.SIGSTOP)
-    server.crash()
+    if rng.random() < 0.5 and kill_replay_worker(server):
+        with suppress(ProcessLookupError):
+            os.kill(startup, signal.SIGCONT)
+        deadline.finish(server.process, "the server to stop", DEADLINE)
+    else:
+        server.crash()
 
 
 def run(
@@ -225,5 +259,7 @@ def command(options: Options, flavor: str, alternate: bool) -> None:
     console.print(
         f"{options.crashes}, {tally.interrupted} of them in "
         f"mid-checkpoint, around {tally.checkpoints} complete checkpoints: "
-        f"all {tally.commits} commits were kept.\n{crash_phases.describe(tally.hits, Phase)}"
+        f"all {tally.commits} commits were kept.\n{crash_phases.describe(tally.hits, Phase)}\n"
+        f"{tally.with_workers} recoveries had replay workers, "
+        f"and {tally.killed_workers} crashes were of one worker."
     )

@@ -80,6 +80,7 @@ def choose_settings(rng: random.Random) -> dict[str, object]:
     return {
         **churn.SETTINGS,
         **rng.choice(writes),
+        **crash.choose_workers(rng),
         "checkpoint_completion_target": 0,
         "wal_retrieve_retry_interval": "50ms",
         "pgseries.restore_workers": rng.choice([0, 1, 4]),

@@ -7,8 +7,13 @@ from typing import ClassVar
 
 from pgseries.bench.kinds.recovery import REDO_DONE, Recovery, blocks_read, watch_redo
 from pgseries.bench.trial import Sample
+from pgseries.bench.workload import Value
 
 CPU_TICK = 0.01  # of the CPU times in the log
+
+
+# Without fsync they start together. The CPU time of workers would not be counted.
+ALIKE: dict[str, Value] = {"fsync": "off", "pgseries.replay_workers": 0}
 
 
 class Interleaved(Recovery):
@@ -31,7 +36,7 @@ class Interleaved(Recovery):
                     self.start(
                         bin_dir,
                         data[flavor],
-                        self.settings(flavor) | {"fsync": "off"},  # so that they start together
+                        self.settings(flavor) | ALIKE,
                         f".{names[flavor]}",
                     )
                 )
