@@ -193,6 +193,7 @@ def backup_start(dba, archive):
         ("full", "Not enough space for a restore up to {first}"),
         ("only in pg_wal", "No WAL from {first} on came from .*my archive"),
         ("only in pg_wal, command:echo no key; false %f %p", "(?s)No WAL from {first} .*no key"),
+        ("command:touch %p #%f", "00000002.history is no timeline history"),
         ("command:nope %f %p", "(?s)^--restore-command.* failed.*nope.*not found"),
         ("command:ln -s /dev/null %p #%f", "makes links"),
         ("command:touch %f; ln %f %p", "makes links"),

@@ -20,6 +20,12 @@ def position(lsn: str) -> int:
     return int(high, 16) << 32 | int(low, 16)
 
 
+def switches(history: Path) -> dict[int, int]:
+    """Where each of a timeline's ancestors ends."""
+    lines = re.findall(r"(?m)^\s*(\d+)\s+([0-9A-F]+/[0-9A-F]+)", history.read_text("latin-1"))
+    return {int(parent): position(end) for parent, end in lines}
+
+
 def read_control(bin_dir: Path, data: Path) -> dict[str, str]:
     text = shell.output([bin_dir / "pg_controldata", data], timeout=shell.QUICK, unprivileged=True)
     values = dict(re.findall(r"(?m)^([^:\n]+): +(.*)", text))
@@ -69,11 +75,15 @@ class Wal:
         keys = ("Latest checkpoint's TimeLineID", "Min recovery ending loc's timeline")
         own = max(int(self.control[key]) for key in keys)
         timeline = int(target) if target.isdigit() else own
-        while target == "latest" and self.find(f"{timeline + 1:08X}.history"):
+        while target == "latest" and (path := self.find(f"{timeline + 1:08X}.history")):
+            if not switches(path):  # or a command that never fails would keep us here for ever
+                raise Failure(
+                    f"{path.name} is no timeline history. A restore command must fail for a file "
+                    "that the archive lacks."
+                )
             timeline += 1
         history = self.find(f"{timeline:08X}.history") if timeline > 1 else None
-        text, first = history.read_text(errors="replace") if history else "", 0
-        ends = {int(t): position(end) for t, end in re.findall(r"(?m)^\s*(\d+)\s+(\w+/\w+)", text)}
+        ends, first = switches(history) if history else {}, 0
         if history and timeline > own and ends.get(own, 0) <= position(self.start):
             raise Failure(
                 f"Timeline {timeline} does not descend from the backup, which is on timeline "
