@@ -49,8 +49,8 @@ if ! apt-get --simulate satisfy "$needed" >/dev/null 2>&1; then
     cp postgresql-common_*.deb postgresql-client-common_*.deb postgresql-common-dev_*.deb \
         postgresql-common_*.dsc postgresql-common_*.tar.* /out
 fi
-cp $(awk '/^Files:/ { on = 1 } on && NF == 5 { print $5 }' postgresql-[0-9]*.changes) \
-    ./*.orig.tar.* /out
+cp $(sed -n '/^Files:/,/^[^ ]/ s/^ .* //p' postgresql-[0-9]*.changes) /out
+cp ./*.orig.tar.* /out
 cd /out
 apt-ftparchive packages . >Packages
 apt-ftparchive sources . >Sources
