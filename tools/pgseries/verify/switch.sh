@@ -71,7 +71,7 @@ digest() {
 	local query="SELECT count(*), sum((xpath('/item/@id', doc))[1]::text::int), max(share),
 		count(*) FILTER (WHERE seal = seal(id)) FROM items WHERE share > '1/2'"
 	[[ $(sql -c "$jit EXPLAIN (ANALYZE) $query") == *"Inlining true"* ]] || fail "JIT was not used."
-	as_owner pg_amcheck --heapallindexed postgres >&2
+	as_owner "/usr/lib/postgresql/$major/bin/pg_amcheck" --heapallindexed postgres >&2
 	sql -c "$jit $query"
 	as_owner pg_dump --restrict-key=fixed --exclude-table-data=items_id_seq postgres | sha256sum
 }
