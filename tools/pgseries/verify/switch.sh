@@ -65,7 +65,7 @@ create_tables() {
 }
 
 # What each feature makes of the tables, then a dump of them. The sequence is left out, since a
-# crash may move it ahead.
+# crash may move it ahead, and so are the dump's comments that name the packages' version.
 digest() {
 	local jit="SET jit_above_cost = 0; SET jit_inline_above_cost = 0;"
 	local query="SELECT count(*), sum((xpath('/item/@id', doc))[1]::text::int), max(share),
@@ -73,7 +73,8 @@ digest() {
 	[[ $(sql -c "$jit EXPLAIN (ANALYZE) $query") == *"Inlining true"* ]] || fail "JIT was not used."
 	as_owner "/usr/lib/postgresql/$major/bin/pg_amcheck" --heapallindexed postgres >&2
 	sql -c "$jit $query"
-	as_owner pg_dump --restrict-key=fixed --exclude-table-data=items_id_seq postgres | sha256sum
+	as_owner pg_dump --restrict-key=fixed --exclude-table-data=items_id_seq postgres |
+		grep -v '^-- Dumped ' | sha256sum
 }
 
 change_data() {
