@@ -56,6 +56,6 @@ def test_installed_tool(open_dir, patched_bin):
     assert "needs a checkout" in run("export")
     assert run("--version") == f"pgseries {__version__}, for {source.read_pin()}\n"
     assert (site / f"pgseries-{__version__}.dist-info").exists()
-    scripts = "from pgseries.verify import crash; print(crash.SCRIPTS)"
+    scripts = "from pgseries.verify import churn; print(churn.SCRIPTS)"
     found = shell.output([sys.executable, "-c", scripts], cwd=folder, env={"PYTHONPATH": str(site)})
     assert "setup.sql" in os.listdir(found)

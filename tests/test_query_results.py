@@ -28,7 +28,7 @@ FAMILIES = [
     ["make_interval(days => {v} - {k}, hours => 24 * {k})"],
     ["date '2000-01-01' + {v}", "timestamp '2000-01-01' + {v} * interval '1 day'"],
     ["ARRAY[round({v}, {k}), nullif({v} % 3, 0)]"],
-    ["ROW(round({v}, {k}), nullif({v} % 3, 0))::pair"],
+    ["coalesce(ROW(round({v}, {k}), nullif({v} % 3, 0))::pair)"],
     ["repeat({v}::text, 300)"],
 ]
 
