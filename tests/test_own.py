@@ -124,6 +124,7 @@ def test_replay_needs_one_major_version(bench, open_dir, measure):
     ("stock", "patched", "expected"),
     [
         ("PostgreSQL", "PostgreSQL, patched by pgseries 1", []),
+        ("PostgreSQL", "PostgreSQL 18.6 with pgseries 0.3", []),  # after git am
         ("", "", []),  # the tool built both
         ("", "PostgreSQL", ["--patched /b may be stock"]),
         ("PostgreSQL, patched by pgseries 1", "", ["--stock /a is not stock"]),

@@ -21,7 +21,7 @@ VARIANTS = {
     "tuned-huge": TUNED | {"huge_pages": "on"},
 }
 NAMES = [*flavors.FLAVORS, *VARIANTS]
-MARK = "patched by pgseries"  # in version() of what this tool builds as patched
+MARK = "pgseries"  # in version() of a build with the topic version, or by this tool
 
 
 @dataclass(frozen=True)
@@ -107,6 +107,6 @@ def doubts(sides: dict[str, Side]) -> list[str]:
     if patched and patched.version and MARK not in patched.version:
         found.append(
             f'--patched {patched.bin} may be stock: its version() does not say "{MARK}". '
-            "If you applied the patches yourself, as with git am, that is to be expected."
+            "If you built it yourself without the topic version, that is to be expected."
         )
     return found

@@ -101,6 +101,17 @@ def meson_results(objects: Path) -> list[tuple[str, str]]:
     return [(name, result) for name, result in tests if "/" in name]
 
 
+def failed_tests(objects: Path) -> list[str]:
+    """The folder of each, and its first failed assertions: in CI, the folder is soon gone."""
+    lines = []
+    for mark in sorted(objects.glob("testrun/*/*/test.fail")):
+        lines.append(str(mark.parent))
+        for log in mark.parent.glob("log/regress_log_*"):
+            found = re.findall(r"(?m)\) (not ok .*|# die: .*)$", log.read_text(errors="replace"))
+            lines += [f"  {line}" for line in found[:3]]
+    return lines
+
+
 def changed_files(tree: str, base: str = git.UPSTREAM) -> list[str]:
     return git.git("diff", "--name-only", "--diff-filter=d", base, tree).splitlines()
 
@@ -122,7 +133,7 @@ def test_postgres(home: str, ours: list[str], world: bool = False, /, **env: str
     try:
         flavors.step("Testing PostgreSQL", home, command, **env)
     except Failure as error:
-        failed = sorted(str(mark.parent) for mark in objects.glob("testrun/*/*/test.fail"))
+        failed = failed_tests(objects)
         raise Failure("\n".join([str(error), "Files of the failed tests:", *failed])) from error
     finally:
         cluster.stop_servers_under(objects / "testrun")
