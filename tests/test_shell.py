@@ -62,3 +62,18 @@ def test_counts_come_from_the_report_of_pytest(tmp_path):
     env = os.environ | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
     shell.output([sys.executable, "-m", "pytest", "--junit-xml=report.xml"], cwd=tmp_path, env=env)
     assert testing.pytest_counts(tmp_path / "report.xml") == {"passed": 2, "skipped": 1}
+
+
+def test_failed_tests_are_named_with_their_assertions(tmp_path):
+    for name, outcome in (("001_good", "success"), ("002_bad", "fail")):
+        log = tmp_path / "testrun/suite" / name / "log"
+        log.mkdir(parents=True)
+        (log.parent / f"test.{outcome}").touch()
+        (log / f"regress_log_{name}").write_text(
+            "[1](0s) ok 1 - a\n[2](0s) not ok 2 - b\ntimed out at t/x.pl line 7.\n### Stopping\n"
+        )
+    assert testing.failed_tests(tmp_path) == [
+        str(tmp_path / "testrun/suite/002_bad"),
+        "  not ok 2 - b",
+        "  timed out at t/x.pl line 7.",
+    ]

@@ -189,6 +189,23 @@ def io_uring() -> str:
         return test("test", PG_TEST_INITDB_EXTRA_OPTS="-c io_method=io_uring")
 
 
+def forced_workers() -> str:
+    """The tests of recovery, upstream's too, with 1, 2, 3 and 8 replay workers that pause"""
+    ours = [
+        name for name in own_suites(whole_series()) if re.search("recovery|re(play|store)", name)
+    ]
+    suites = ["recovery", *(name for name in ours if name != "test_replay_workers")]
+    found = []
+    with built("test", TEST) as work:
+        config = work / "workers.conf"
+        for count in (1, 2, 3, 8):
+            config.write_text(
+                f"pgseries.replay_workers = {count}\npgseries.debug_replay_workers = delay\n"
+            )
+            found.append(f"{count}: {test('test', suites, TEMP_CONFIG=str(config))}")
+    return "; ".join(found)
+
+
 def configure_for(home: str, system: str, cpu: str, triplet: str, options: str) -> None:
     machine = flavors.work_dir(home) / "machine.ini"
     machine.write_text(
@@ -263,6 +280,7 @@ PARTS = {
     "segments": segments,
     "blocks": blocks,
     "io_uring": io_uring,
+    "forced-workers": forced_workers,
     "aarch64": aarch64,
     "mingw": mingw,
     "tools": tools,
@@ -282,7 +300,7 @@ PACKAGES = {
 
 def describe() -> None:
     for name, function in (GROUPS | PARTS).items():
-        console.print(f"{name:11} {function.__doc__}")
+        console.print(f"{name:14} {function.__doc__}")
 
 
 def select(names: list[str]) -> dict[str, Callable[[], str]]:

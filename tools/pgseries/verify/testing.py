@@ -102,13 +102,14 @@ def meson_results(objects: Path) -> list[tuple[str, str]]:
 
 
 def failed_tests(objects: Path) -> list[str]:
-    """The folder of each, and its first failed assertions: in CI, the folder is soon gone."""
+    """The folder of each, and how it failed or died: in CI, the folder is soon gone."""
     lines = []
     for mark in sorted(objects.glob("testrun/*/*/test.fail")):
         lines.append(str(mark.parent))
         for log in mark.parent.glob("log/regress_log_*"):
-            found = re.findall(r"(?m)\) (not ok .*|# die: .*)$", log.read_text(errors="replace"))
-            lines += [f"  {line}" for line in found[:3]]
+            text = log.read_text(errors="replace")
+            found = re.findall(r"(?m)\bnot ok .*|^.* at \S+ line \d+\.$", text)
+            lines += [f"  {line}" for line in found[:4]]
     return lines
 
 
