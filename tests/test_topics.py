@@ -1,5 +1,6 @@
 """Topics that build on others."""
 
+import re
 import subprocess
 import sys
 
@@ -82,3 +83,22 @@ def test_mail_has_only_the_topic_and_names_its_bases(stacked):
     stacked.git("switch", "--detach", "upstream")
     stacked.git("am", *sorted(stacked.patches.glob("one/*.patch")), patch)
     assert (stacked.postgres / "c.c").read_text() == "newer\n"
+
+
+def test_no_patch_lists_a_file_for_the_build_that_a_later_one_adds():
+    """Such a patch cannot be built alone, which otherwise only `check commits` would show."""
+    mails = {p: p.read_text() for p in topics.patches(*topics.names())}
+    creators = {
+        name: patch
+        for patch, mail in mails.items()
+        for name in re.findall(r"(?m)^ create mode \d+ (.*)", mail)
+    }
+    listed = [
+        (patch, f"{folder}/{name}/meson.build" if subdir else f"{folder}/{name}")
+        for patch, mail in mails.items()
+        for folder, hunks in re.findall(r"(?m)^\+\+\+ b/(.*)/meson\.build\n((?:[-+ @].*\n)*)", mail)
+        for subdir, name in re.findall(r"(?m)^\+\s*(subdir\()?'([^']+)'", hunks)
+    ]
+    ours = [(patch, name) for patch, name in listed if name in creators]
+    assert len(ours) > 50
+    assert [(patch.name, name) for patch, name in ours if creators[name] != patch] == []
