@@ -90,7 +90,6 @@ def restore(bin_dir, before, source, data, workers=0):
         "max_logical_replication_workers": 0,  # the launcher would set hint bits
         "log_min_messages": "debug1",
         "fsync": "off",
-        "max_worker_processes": 20,
         "pgseries.replay_workers": workers,
         "pgseries.debug_replay_workers": "delay",
     }

@@ -7,6 +7,7 @@ import pytest
 
 from pgseries.server import cluster, deadline
 from pgseries.system import shell
+from pgseries.system.ui import Failure
 
 pytestmark = pytest.mark.world
 
@@ -36,7 +37,7 @@ def opened_without_checkpoint(bin_dir, data):
     needed, aside = data / "pg_logical/mappings", data.with_name("mappings")
     needed.rename(aside)
     with running(bin_dir, data) as server:
-        server.wait_for('(?s)checkpoint starting: force.*could not open directory "pg_logical')
+        server.wait_for('(?s)checkpoint starting: immediate force.*could not open directory "pg_logical')
         yield server
         assert not server.find_in_log("checkpoint complete")
     aside.rename(needed)
@@ -57,8 +58,7 @@ def file_numbers(server, *tables):
     return server.sql(*(f"SELECT pg_relation_filenode('{table}')" for table in tables)).split()
 
 
-@pytest.mark.parametrize("timeline", [1, 2], ids=["crash", "restore"])
-def test_stock_recovers_a_second_crash(timeline, stock_bin, patched_bin, open_dir):
+def test_stock_recovers_a_second_crash(stock_bin, patched_bin, open_dir):
     with cluster.scratch_dir(open_dir) as folder:
         cluster.initdb(stock_bin, data := folder / "data")
         with running(stock_bin, data) as server:
@@ -80,14 +80,11 @@ def test_stock_recovers_a_second_crash(timeline, stock_bin, patched_bin, open_di
 
         with running(patched_bin, data) as server:
             server.sql(
-                *prepare("file_commit", "file_open"),
+                *prepare("file_commit", "file_abort", "file_open"),
                 "CHECKPOINT",
-                *prepare("wal_commit", "wal_abort", "wal_open"),
                 *fill(2000, "kept", "unlogged", "old1", "old2", "old3", "dropped_later"),
                 "DROP TABLE old1, old2, old3",
             )
-        if timeline == 2:
-            (data / "recovery.signal").touch()
 
         with opened_without_checkpoint(patched_bin, data) as server:
             server.sql(
@@ -96,14 +93,12 @@ def test_stock_recovers_a_second_crash(timeline, stock_bin, patched_bin, open_di
                 "DROP TABLE dropped_later",
                 "DELETE FROM kept WHERE a > 1000",
                 "COMMIT PREPARED 'file_commit'",
-                "COMMIT PREPARED 'wal_commit'",
-                "ROLLBACK PREPARED 'wal_abort'",
+                "ROLLBACK PREPARED 'file_abort'",
                 *prepare("late_open"),
                 "SELECT pg_buffercache_evict_all()",
             )
 
         with running(stock_bin, data) as server:
-            assert server.sql("SELECT timeline_id FROM pg_control_checkpoint()") == str(timeline)
             for table in ("new1", "new3"):
                 assert server.sql(f"SELECT count(*), sum(b) FROM {table}") == "500|125250"
             for table in ("new2", "unlogged"):
@@ -111,10 +106,26 @@ def test_stock_recovers_a_second_crash(timeline, stock_bin, patched_bin, open_di
             checked = "SELECT bt_index_parent_check('kept_pkey', true), count(*) FROM kept"
             assert server.sql(checked) == "|1000"
             still_open = server.sql("SELECT gid FROM pg_prepared_xacts ORDER BY 1").split()
-            assert still_open == ["file_open", "late_open", "wal_open"]
+            assert still_open == ["file_open", "late_open"]
             server.sql(*(f"COMMIT PREPARED '{name}'" for name in still_open))
             committed = server.sql("TABLE outcomes").split()
-            assert sorted(committed) == sorted([*still_open, "file_commit", "wal_commit"])
+            assert sorted(committed) == sorted([*still_open, "file_commit"])
+
+
+def test_stock_refuses_a_timeline_that_forked_before_the_opening(stock_bin, patched_bin, open_dir):
+    with cluster.scratch_dir(open_dir) as folder:
+        cluster.initdb(stock_bin, data := folder / "data")
+        with running(patched_bin, data) as server:
+            server.sql("CHECKPOINT", "CREATE TABLE t (a int)")
+            fork = server.sql("SELECT pg_current_wal_lsn()")
+            server.sql(*fill(2000, "t"))
+        with opened_without_checkpoint(patched_bin, data):
+            pass
+
+        (data / "pg_wal/00000002.history").write_text(f"1\t{fork}\tpromoted\n")
+        (data / "standby.signal").touch()
+        with pytest.raises(Failure, match="timeline 2 is not a child"), running(stock_bin, data):
+            pass
 
 
 def test_stock_recovers_a_reused_file_number(stock_bin, patched_bin, open_dir):
@@ -158,7 +169,7 @@ def test_stock_standby_follows_across_the_opening(stock_bin, patched_bin, open_d
 
         with running(stock_bin, copy, "ready to accept read-only connections") as standby:
             with running(patched_bin, data) as primary:
-                primary.sql("CREATE TABLE t AS SELECT 'before' a")
+                primary.sql("CHECKPOINT", "CREATE TABLE t AS SELECT 'before' a")
                 work = "LOCK t; INSERT INTO t VALUES ('crashed'); SELECT pg_sleep(3600)"
                 with primary.spawn(*cluster.PSQL, f"--command={work}"):
                     asleep = "SELECT 1 FROM pg_stat_activity WHERE wait_event = 'PgSleep'"

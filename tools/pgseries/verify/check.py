@@ -201,6 +201,7 @@ def forced_workers() -> str:
         for count in (1, 2, 3, 8):
             config.write_text(
                 f"pgseries.replay_workers = {count}\npgseries.debug_replay_workers = delay\n"
+                "autovacuum_worker_slots = 16\n"
             )
             found.append(f"{count}: {test('test', suites, TEMP_CONFIG=str(config))}")
     return "; ".join(found)

@@ -60,7 +60,6 @@ class Tally:
 def choose_workers(rng: random.Random) -> dict[str, object]:
     """These recoveries are too short for replay workers unless they are forced."""
     return {
-        "max_worker_processes": 20,
         "pgseries.replay_workers": rng.choice([0, 1, 2, 3, 8]),
         "pgseries.debug_replay_workers": rng.choice(["on", "delay"]),
     }

@@ -10,8 +10,8 @@ from pgseries.system.ui import Failure
 from pgseries.verify import churn, crash_opening
 from pgseries.verify.tools.archives import Archive
 
-# The default, and several commands at once.
-FETCHING: list[dict[str, int]] = [{}, {"pgseries.restore_workers": 4}]
+# One command ahead of replay, and several at once.
+FETCHING = [{"pgseries.restore_workers": 1}, {"pgseries.restore_workers": 4}]
 SEGMENT_MB = 4
 SEGMENTS = 6  # at least, in each stretch of work; more than are fetched at once
 
