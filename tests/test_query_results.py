@@ -122,6 +122,6 @@ def test_not_in(servers):
     plans = [
         servers[1].sql(f"EXPLAIN ANALYZE {query}")
         for seed in SEEDS
-        for query in compare(servers, seed, {"a": 60, "b": 8000}, subquery_query)
+        for query in compare(servers, seed, {"a": 300, "b": 3000}, subquery_query)
     ]
     assert sum("Hash Lookups" in plan for plan in plans) > len(plans) / 2
