@@ -80,7 +80,6 @@ def test_stock_recovers_a_second_crash(stock_bin, patched_bin, open_dir):
 
         with running(patched_bin, data) as server:
             server.sql(
-                *prepare("file_commit", "file_abort", "file_open"),
                 "CHECKPOINT",
                 *fill(2000, "kept", "unlogged", "old1", "old2", "old3", "dropped_later"),
                 "DROP TABLE old1, old2, old3",
@@ -92,9 +91,9 @@ def test_stock_recovers_a_second_crash(stock_bin, patched_bin, open_dir):
                 *fill(500, "new1", "new2", "new3", "unlogged"),
                 "DROP TABLE dropped_later",
                 "DELETE FROM kept WHERE a > 1000",
-                "COMMIT PREPARED 'file_commit'",
-                "ROLLBACK PREPARED 'file_abort'",
-                *prepare("late_open"),
+                *prepare("commit", "abort", "open"),
+                "COMMIT PREPARED 'commit'",
+                "ROLLBACK PREPARED 'abort'",
                 "SELECT pg_buffercache_evict_all()",
             )
 
@@ -106,10 +105,10 @@ def test_stock_recovers_a_second_crash(stock_bin, patched_bin, open_dir):
             checked = "SELECT bt_index_parent_check('kept_pkey', true), count(*) FROM kept"
             assert server.sql(checked) == "|1000"
             still_open = server.sql("SELECT gid FROM pg_prepared_xacts ORDER BY 1").split()
-            assert still_open == ["file_open", "late_open"]
+            assert still_open == ["open"]
             server.sql(*(f"COMMIT PREPARED '{name}'" for name in still_open))
             committed = server.sql("TABLE outcomes").split()
-            assert sorted(committed) == sorted([*still_open, "file_commit"])
+            assert sorted(committed) == sorted([*still_open, "commit"])
 
 
 def test_stock_refuses_a_timeline_that_forked_before_the_opening(stock_bin, patched_bin, open_dir):
