@@ -16,6 +16,8 @@ from pgseries.system import paths
 from pgseries.system.option_types import EXISTING_FOLDER, FILE, FOLDER, split
 from pgseries.system.ui import Failure, console
 from pgseries.verify import check, crash, crash_standby, testing
+from pgseries.verify.drills import command as drills
+from pgseries.verify.drills import generate, steps
 
 # Click does not wrap a paragraph that starts with \b.
 FLAVORS_HELP = "\b\nA flavor is one build of PostgreSQL:\n" + "\n".join(
@@ -182,6 +184,18 @@ def check_command(parts: tuple[str, ...], only_list: bool) -> None:
 @click.option("--power-cut", is_flag=True, help="Lose unsynced data too, on a loop volume (root).")
 @click.option("--alternate", is_flag=True, help="Let the flavor and stock take turns to recover.")
 @click.option("--standby", is_flag=True, help="Crash a standby, and check it where it opens.")
+@click.option(
+    "--drills",
+    "count",
+    type=click.IntRange(1),
+    help="Instead, compare with stock in this many random sequences of what operators do. "
+    f"Their seeds count up from --seed, and they run in {drills.MEMORY} unless --dir is given.",
+)
+@click.option("--play", metavar="STEPS", help="Instead, play one drill as it was printed.")
+@click.option("--stock", type=EXISTING_FOLDER, help="For drills: stock's bin folder.")
+@click.option("--patched", type=EXISTING_FOLDER, help="For drills: a bin folder for --flavor.")
+@click.option("--jobs", default=drills.JOBS, type=click.IntRange(1), help="Drills at once.")
+@click.option("--no-shrink", is_flag=True, help="For drills: do not shorten what differs.")
 def crash_command(
     rounds: int,
     seed: int | None,
@@ -190,11 +204,39 @@ def crash_command(
     power_cut: bool,
     alternate: bool,
     standby: bool,
+    count: int | None,
+    play: str | None,
+    stock: Path | None,
+    patched: Path | None,
+    jobs: int,
+    no_shrink: bool,
 ) -> None:
     """Kill a busy or recovering server again and again, and check that no commit is lost."""
     seed = random.getrandbits(32) if seed is None else seed
-    command = crash_standby.command if standby else crash.command
-    command(crash.Options(usable(directory), rounds, seed, power_cut), flavor, alternate)
+    if count is None and play is None:
+        refuse_options("needs --drills or --play", "stock", "patched", "jobs", "no_shrink")
+        command = crash_standby.command if standby else crash.command
+        command(crash.Options(usable(directory), rounds, seed, power_cut), flavor, alternate)
+        return
+    refuse_options("is not for drills", "rounds", "power_cut", "alternate", "standby")
+    if patched:
+        refuse_options("does not go with --patched", "flavor")
+    if play is not None:
+        refuse_options("does not go with --play", "count", "seed")
+        sequences = {"The sequence": steps.parse(play)}
+    else:
+        sequences = {f"seed {n}": generate.sequence(n) for n in range(seed, seed + (count or 0))}
+    directory = usable(directory or (drills.MEMORY if drills.MEMORY.is_dir() else None))
+    builds = stock or flavors.build("stock").bin, patched or flavors.build(flavor).bin
+    drills.run(sequences, *builds, directory, jobs, not no_shrink)
+
+
+def refuse_options(why: str, *names: str) -> None:
+    context = click.get_current_context()
+    for option in context.command.params:
+        origin = context.get_parameter_source(option.name or "")
+        if option.name in names and origin != click.core.ParameterSource.DEFAULT:
+            raise click.UsageError(f"{option.opts[0]} {why}.")
 
 
 cli.add_command(commands.bench_command)

@@ -9,7 +9,7 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -21,6 +21,7 @@ from pgseries.system.ui import Failure
 
 PSQL = ["psql", "--no-psqlrc", "--quiet", "--no-align", "--tuples-only", "-v", "ON_ERROR_STOP=1"]
 PORT = 5432  # which only names the socket
+SOCKETS = Path("/tmp")  # a socket's path is limited to 107 bytes, so it cannot lie beside the data
 READY = "database system is ready to accept connections"
 # We learn what a server does from its log, so that must stay where, and as, we read it.
 FIXED = {
@@ -58,9 +59,10 @@ def scratch_dir(parent: Path) -> Iterator[Path]:
         yield account.give(Path(folder))
 
 
-def initdb(bin_dir: Path, data: Path) -> None:
+def initdb(bin_dir: Path, data: Path, *more: str) -> None:
     options = ["--username=postgres", "--auth=trust", "--no-locale", "--encoding=UTF8", "--no-sync"]
-    shell.output([bin_dir / "initdb", *options, data], timeout=shell.QUICK, unprivileged=True)
+    command: shell.Command = [bin_dir / "initdb", *options, *more, data]
+    shell.output(command, timeout=shell.QUICK, unprivileged=True)
 
 
 def version(bin_dir: Path) -> str:
@@ -181,12 +183,16 @@ def start(
     log: Path,
     patience: float = shell.LONG,
     env: Mapping[str, str] | None = None,
+    socket_dir: Path | None = None,
 ) -> Iterator[Server]:
-    """Start a server without waiting for it. Leaving the block crashes it, if it still runs."""
+    """Start a server without waiting for it. Leaving the block crashes it, if it still runs.
+
+    `socket_dir` is for a server that others must find at the same place after a restart.
+    """
     if log.exists():
         log.replace(log.with_suffix(".previous.log"))
-    # A socket's path is limited to 107 bytes, so it cannot lie beside the data.
-    with scratch_dir(Path("/tmp")) as sockets, log.open("w") as log_file:
+    place = nullcontext(socket_dir) if socket_dir else scratch_dir(SOCKETS)
+    with place as sockets, log.open("w") as log_file:
         chosen = {name: value for name, value in settings.items() if not is_reserved(name, value)}
         chosen |= {**FIXED, "unix_socket_directories": sockets}
         options = [f"--{name}={value}" for name, value in chosen.items()]

@@ -29,7 +29,7 @@ def lint_tooling() -> None:
         [*PYTHON, "ruff", "check"],
         [*PYTHON, "ruff", "format", "--check"],
         [*PYTHON, "mypy"],
-        ["shellcheck", "pgseries", ".ci/run", "tools/pgseries/verify/switch.sh"],
+        ["shellcheck", "pgseries", ".ci/run", *Path(__file__).parent.rglob("*.sh")],
         cwd=paths.ROOT,
     )
 

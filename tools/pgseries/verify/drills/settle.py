@@ -1,0 +1,137 @@
+"""Waiting until the servers have done all that they will do without another step.
+
+A standby that is out of WAL logs so, and sleeps for a day. A signal makes it try its sources once
+more. Thus nothing runs between the steps, and no two servers race for a file in the archive.
+"""
+
+import os
+import re
+import signal
+from contextlib import suppress
+
+from pgseries.server import cluster
+from pgseries.server.session import Lost
+from pgseries.verify import crash_opening
+from pgseries.verify.drills.node import Node, Position, State, lsn_of
+from pgseries.verify.drills.site import Site
+
+# Flushes the WAL. It also keeps the end of the WAL off a segment's start, where a switch does
+# nothing, so that segments have the same numbers on all builds.
+FLUSH = "SELECT pg_logical_emit_message(false, 'drill', '', true)"
+OUT_OF_WAL = re.compile(rf"\[(\d+)\] LOG:  {crash_opening.OUT_OF_WAL}")
+REPLAY = """
+SELECT pg_get_wal_replay_pause_state(), pg_last_wal_replay_lsn(),
+    (SELECT wait_event FROM pg_stat_get_activity(NULL) WHERE backend_type = 'startup'),
+    (pg_stat_get_wal_receiver()).status
+WHERE pg_is_in_recovery()
+"""
+# What the postmaster's other children say when it ends.
+BYSTANDERS = re.compile("terminating|database system is|could not (connect|receive|send)|highest")
+
+
+def note_refusal(node: Node) -> None:
+    log = node.log()
+    reasons = [
+        r for r in re.findall(r"(?:FATAL|PANIC|TRAP): +(.*)", log) if not BYSTANDERS.match(r)
+    ]
+    node.refusal = reasons[-1] if reasons else log.strip().rpartition("\n")[2]
+    if node.recovery and "redo starts" in log:
+        node.vague, node.reach = True, None
+    node.end(State.REFUSED)
+
+
+def settle_primary(site: Site, node: Node) -> None:
+    node.state, node.vague = State.PRIMARY, False
+    node.sql(FLUSH)
+    node.reach = node.position()
+    if node.recovery:
+        node.recovery, node.filled, site.recovered = None, True, True
+        site.note_timeline(node, node.reach.timeline)
+    if node.running.get("wal_level") != "minimal":
+        for _ in site.polling(f"the archiver of {node.name}"):
+            if not any(
+                n.endswith(".ready") for n in os.listdir(node.data / "pg_wal/archive_status")
+            ):
+                break
+
+
+def has_received_all(node: Node, source: Node | None) -> bool:
+    if not (source and source.is_open):
+        return False
+    here, there = node.position(), source.position()
+    senders = f"""SELECT FROM pg_stat_replication
+        WHERE application_name = '{node.name}' AND state = 'streaming'"""
+    return here.timeline == there.timeline and here.lsn >= there.lsn and bool(source.sql(senders))
+
+
+def is_paused_and_fed(node: Node, source: Node | None, receiver: str) -> bool:
+    """A paused standby goes on receiving, until its source ends or changes its timeline."""
+    return receiver in ("", "waiting") or has_received_all(node, source)
+
+
+def is_at_rest(site: Site, node: Node, has_tried: bool) -> bool:
+    """For a server in recovery that is open. `has_tried` says that its sources had nothing."""
+    assert node.recovery
+    if not (rows := node.sql(REPLAY)):
+        return False
+    pause, replayed, waits_for, receiver = rows[0]
+    source = site.nodes.get(node.recovery.source)
+    node.state = State.PAUSED if pause == "paused" else State.STANDBY
+    if pause != "not paused":
+        rests = pause == "paused" and is_paused_and_fed(node, source, receiver)
+    elif waits_for == "RecoveryWalStream":
+        rests = has_received_all(node, source) and lsn_of(replayed) >= node.position().lsn
+    else:
+        rests = has_tried and waits_for == "RecoveryRetrieveRetryInterval"
+    if rests:
+        node.reach, node.vague = Position(node.position().timeline, lsn_of(replayed)), False
+    return rests
+
+
+def settle(site: Site, node: Node, leaving: bool = False) -> None:
+    """Wait until a server is a primary, rests in recovery (unless it is `leaving`), or is gone."""
+    if not node.server:
+        return
+    woken = -1
+    # A stream can break at any time, so the first try may have begun before this step.
+    tries = len(OUT_OF_WAL.findall(node.log())) + (
+        2 if node.recovery and node.recovery.source else 1
+    )
+    for _ in site.polling(f"{node.name} to come to rest"):
+        if node.server.process.poll() is not None:
+            return note_refusal(node)
+        log = node.log()
+        try:
+            if cluster.READY in log:
+                return settle_primary(site, node)
+            if leaving or not node.recovery:
+                continue
+            startup = OUT_OF_WAL.findall(log)
+            if startup and woken < len(startup) < tries:
+                woken = len(startup)
+                with suppress(ProcessLookupError):
+                    os.kill(int(startup[-1]), signal.SIGHUP)
+            elif crash_opening.OPEN in log:
+                if is_at_rest(site, node, len(startup) >= tries):
+                    return
+            elif len(startup) >= tries and crash_opening.CONSISTENT not in log:
+                node.reach = None
+                return
+        except Lost:
+            node.disconnect()
+
+
+def settle_standbys(site: Site) -> None:
+    """Each after its source, and again if one has ended its recovery."""
+
+    def depth(node: Node) -> int:
+        chain = [node.name]
+        while (r := site.nodes[chain[-1]].recovery) and r.source and r.source not in chain:
+            chain.append(r.source)
+        return len(chain)
+
+    standbys = sorted((n for n in site.nodes.values() if n.server and n.recovery), key=depth)
+    for node in standbys:
+        settle(site, node)
+    if any(not (node.server and node.recovery) for node in standbys):
+        settle_standbys(site)
