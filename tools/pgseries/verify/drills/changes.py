@@ -17,6 +17,7 @@ STATEMENTS = {
     # One record that goes on in the next segment, and ends far from either end of that.
     "bulk": [
         f"SELECT pg_logical_emit_message(true, '', repeat('x', {template.SEGMENT * 9 // 8}))",
+        "INSERT INTO tools.pages SELECT '' FROM generate_series(1, 200)",
         UPDATE,
     ],
     "create": ["CREATE TABLE t{mark} AS SELECT g AS mark FROM generate_series({mark}, 400) g"],
@@ -26,6 +27,7 @@ STATEMENTS = {
     "rewrite": ["VACUUM FULL accounts"],
     "vacuum": ["DELETE FROM {table}", "VACUUM {table}, accounts"],
 }
+BALLAST = "INSERT INTO tools.records SELECT generate_series(1, 5000)"
 NEWEST_TABLE = "SELECT max(relname::text) FROM pg_class WHERE relname ~ '^t[0-9]+$'"
 
 
@@ -67,7 +69,7 @@ def change(site: Site, node: Node, step: Step) -> str | None:
     if node.filled:
         switch(node)
     mark, outcome = len(site.marks) + 1, "done"
-    xid = node.session().value(f"INSERT INTO ledger VALUES ({mark}) RETURNING xmin")
+    xid = node.session().value(f"{BALLAST}; INSERT INTO ledger VALUES ({mark}) RETURNING xmin")
     try:
         for statement in statements(node, step["rows" if step.verb == "write" else "do"], mark):
             node.sql(statement)

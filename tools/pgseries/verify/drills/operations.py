@@ -4,7 +4,6 @@ Each returns its outcome, or None if it makes no sense now, or would leave stock
 """
 
 import os
-import re
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -18,7 +17,6 @@ from pgseries.verify.drills.steps import Step
 
 Operation = Callable[[Site, Node, Step], str | None]
 DONE = "done"
-TIMELINE_GUARD = re.compile("is not a child of|does not contain minimum recovery point")
 
 
 def start(site: Site, node: Node, _: Step | None = None) -> str | None:
@@ -38,7 +36,8 @@ def start(site: Site, node: Node, _: Step | None = None) -> str | None:
     node.launch(site.build(node), site.configuration(node))
     settle(site, node)
     stayed = before and node.reach and node.is_open and node.reach.timeline == before.timeline
-    if node.unclean and strays and not (stayed or TIMELINE_GUARD.search(node.refusal)):
+    refused_at_once = node.state == State.REFUSED and not node.vague
+    if node.unclean and strays and not (stayed or refused_at_once):
         site.free = "a crashed primary was let onto a timeline that lacks its last changes"
     node.unclean &= not node.is_open
     return DONE
@@ -64,8 +63,8 @@ def tear(site: Site, node: Node, step: Step) -> str | None:
         protected = node.running.get("full_page_writes") != "off"
     else:
         protected = node.is_open and "full_page_writes=off" not in site.used
-    if not protected:
-        return None
+    if not protected:  # stock would not survive it either
+        return crash(site, node, Step("crash"))
     size, checkpoint = int(node.session().value("SHOW block_size")), node.last_checkpoint()
     files = [p for p in (node.data / template.DATABASE_DIR).iterdir() if p.name.isdigit()]
     before = {path: contents(path) for path in files}

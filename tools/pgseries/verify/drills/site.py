@@ -19,7 +19,7 @@ FIXED = {
     "wal_receiver_timeout": 0,
     "wal_keep_size": "1GB",
     "lock_timeout": "1s",
-    "shared_buffers": "2MB",
+    "shared_buffers": "6MB",
     "dynamic_shared_memory_type": "mmap",  # which a kill does not leak
     "io_workers": 1,
     "max_logical_replication_workers": 0,

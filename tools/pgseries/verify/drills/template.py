@@ -21,6 +21,11 @@ SHRINK = [
     "CREATE EXTENSION pg_buffercache SCHEMA tools",
     "VACUUM (FULL, FREEZE)",
 ]
+# These give replay and checkpoints some work. Nobody reads them, since hint bits would add WAL.
+BALLAST = [
+    "CREATE TABLE tools.records (n int)",
+    "CREATE TABLE tools.pages (filler char(420)) WITH (fillfactor = 10)",
+]
 # Few pages, so that their images never fill a segment on one build and not on another.
 TABLES = [
     "CREATE TABLE ledger (mark int)",
@@ -39,7 +44,7 @@ def make(bin_dir: Path, folder: Path) -> None:
     settings = {"fsync": "off", "wal_recycle": "off", "autovacuum": "off"}
     with cluster.start(bin_dir, data, settings, folder / "log", shell.QUICK) as server:
         server.wait_for()
-        statements = [*SHRINK, *TABLES, "SELECT pg_switch_wal()"]
+        statements = [*SHRINK, *BALLAST, *TABLES, "SELECT pg_switch_wal()"]
         server.run(*cluster.PSQL, DATABASE, *(f"--command={each}" for each in statements))
         server.shut_down()
     shutil.copyfile(Path(__file__).with_name("restore.sh"), folder / "restore.sh")
