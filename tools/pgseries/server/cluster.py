@@ -92,11 +92,16 @@ def copy_scripts(source: Path, folder: Path) -> Path:
     return scripts
 
 
+def is_child(pid: int, parent: int) -> bool:
+    try:
+        return f"\nPPid:\t{parent}\n".encode() in Path(f"/proc/{pid}/status").read_bytes()
+    except OSError:  # it has ended
+        return False
+
+
 def children_of(pid: int) -> Iterator[int]:
-    for name in filter(str.isdigit, os.listdir("/proc")):
-        with suppress(OSError):  # it may have ended since
-            if f"\nPPid:\t{pid}\n".encode() in Path("/proc", name, "status").read_bytes():
-                yield int(name)
+    everyone = map(int, filter(str.isdigit, os.listdir("/proc")))
+    return (each for each in everyone if is_child(each, pid))
 
 
 @dataclass(frozen=True)

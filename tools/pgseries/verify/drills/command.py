@@ -108,8 +108,8 @@ def run(
     directory: Path,
     jobs: int = JOBS,
     shrinking: bool = True,
-) -> Counter[str]:
-    """Returns how often each verb took effect. Any confirmed difference is a Failure."""
+) -> dict[str, Result]:
+    """Any confirmed difference is a Failure."""
     require_installs(stock, patched)
     began, results = time.monotonic(), {}
     with cluster.scratch_dir(directory) as folder:
@@ -130,4 +130,4 @@ def run(
         raise Failure(f"{len(failed)} of {len(results)} drills failed: {', '.join(failed)}.")
     doubts = sum(len(result.unconfirmed) for result in results.values())
     console.print(f"No difference{f' but {doubts} that did not repeat' if doubts else ''}.")
-    return verbs
+    return results

@@ -9,11 +9,11 @@ from pgseries.verify.drills import compare, shrink
 from pgseries.verify.drills.compare import Difference
 from pgseries.verify.drills.observe import Observation
 from pgseries.verify.drills.play import SKIPPED, play
-from pgseries.verify.drills.steps import Step
+from pgseries.verify.drills.steps import Step, text_of
 
 SIDES = ("patched", "in turns")
 REPEATS = 2  # in one of which a difference must show again
-PATIENCE = 120  # seconds for a step on stock
+PATIENCE = 30  # seconds for a step on stock
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,10 @@ class Drill:
         with closing(play(self.folder, [self.stock], steps, [PATIENCE] * len(steps))) as stock:
             for step, found in zip(steps, stock, strict=True):
                 if compare.is_broken(found):
-                    result.broken = f"'{step}' on stock: {next(iter(found.facts.values()))[0]}"
+                    result.broken = (
+                        f"On stock: {next(iter(found.facts.values()))[0]}\n"
+                        f"    --play '{text_of([*result.played, step])}'"
+                    )
                 if found.free or result.broken:
                     result.free = found.free
                     break

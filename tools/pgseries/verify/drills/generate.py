@@ -34,6 +34,7 @@ SETTING_WEIGHTS = [5 if name == "full_page_writes" else 1 for name in SETTINGS]
 VALUE_WEIGHTS = {
     **{("rows", "update"): 4, ("switch", "yes"): 2, ("do", "create"): 2, ("do", "database"): 0.3},
     **{("kind", "fast"): 2, ("kind", "spread"): 0.5, ("command", "move"): 3},
+    ("archive", "yes"): 2,
     **{("mode", "recovery"): 3, ("wal", "included"): 3, ("by", "name"): 3},
     **{("target", "end"): 2, ("target", "1"): 2, ("then", "pause"): 1.5, ("then", "checkpoint"): 3},
 }

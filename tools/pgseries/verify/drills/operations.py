@@ -36,6 +36,7 @@ def start(site: Site, node: Node, _: Step | None = None) -> str | None:
     node.launch(site.build(node), site.configuration(node))
     settle(site, node)
     stayed = before and node.reach and node.is_open and node.reach.timeline == before.timeline
+    stayed = stayed and "has target timeline" not in node.log()
     refused_at_once = node.state == State.REFUSED and not node.vague
     if node.unclean and strays and not (stayed or refused_at_once):
         site.free = "a crashed primary was let onto a timeline that lacks its last changes"

@@ -18,6 +18,11 @@ from pgseries.verify.drills.steps import Step
 SKIPPED = "skipped"
 
 
+def log_ends(site: Site) -> list[str]:
+    running = [node for node in site.nodes.values() if node.server]
+    return [f"      {n.name}: {line}" for n in running for line in n.log().splitlines()[-6:]]
+
+
 def take(site: Site, step: Step, limit: float) -> Observation:
     began = time.monotonic()
     site.deadline = began + limit
@@ -29,7 +34,7 @@ def take(site: Site, step: Step, limit: float) -> Observation:
         found.facts["outcome", "the step"], found.remarks["the step"] = [result], remark
     except Failure as error:
         aspect = "wait" if time.monotonic() >= site.deadline else "error"
-        found = Observation({(aspect, "the step"): [str(error)]})
+        found = Observation({(aspect, "the step"): ["\n".join([str(error), *log_ends(site)])]})
     found.seconds = time.monotonic() - began
     return found
 

@@ -19,11 +19,12 @@ from pgseries.verify.drills.site import Site
 # nothing, so that segments have the same numbers on all builds.
 FLUSH = "SELECT pg_logical_emit_message(false, 'drill', '', true)"
 OUT_OF_WAL = re.compile(rf"\[(\d+)\] LOG:  {crash_opening.OUT_OF_WAL}")
+AHEAD_OF_SOURCE = re.compile(r"\[(\d+)\] LOG:  walreceiver requested start point")
 REPLAY = """
 SELECT pg_get_wal_replay_pause_state(), pg_last_wal_replay_lsn(),
     (SELECT wait_event FROM pg_stat_get_activity(NULL) WHERE backend_type = 'startup'),
-    (pg_stat_get_wal_receiver()).status
-WHERE pg_is_in_recovery()
+    status, received_tli, greatest(flushed_lsn, pg_last_wal_replay_lsn())
+FROM pg_stat_get_wal_receiver() WHERE pg_is_in_recovery()
 """
 # What the postmaster's other children say when it ends.
 BYSTANDERS = re.compile("terminating|database system is|could not (connect|receive|send)|highest")
@@ -55,18 +56,13 @@ def settle_primary(site: Site, node: Node) -> None:
                 break
 
 
-def has_received_all(node: Node, source: Node | None) -> bool:
+def has_received_all(node: Node, source: Node | None, received: Position) -> bool:
     if not (source and source.is_open):
         return False
-    here, there = node.position(), source.position()
+    end = source.position()
     senders = f"""SELECT FROM pg_stat_replication
         WHERE application_name = '{node.name}' AND state = 'streaming'"""
-    return here.timeline == there.timeline and here.lsn >= there.lsn and bool(source.sql(senders))
-
-
-def is_paused_and_fed(node: Node, source: Node | None, receiver: str) -> bool:
-    """A paused standby goes on receiving, until its source ends or changes its timeline."""
-    return receiver in ("", "waiting") or has_received_all(node, source)
+    return received.timeline == end.timeline and received >= end and bool(source.sql(senders))
 
 
 def is_at_rest(site: Site, node: Node, has_tried: bool) -> bool:
@@ -74,18 +70,29 @@ def is_at_rest(site: Site, node: Node, has_tried: bool) -> bool:
     assert node.recovery
     if not (rows := node.sql(REPLAY)):
         return False
-    pause, replayed, waits_for, receiver = rows[0]
+    pause, replayed, waits_for, receiver, timeline, lsn = rows[0]
     source = site.nodes.get(node.recovery.source)
     node.state = State.PAUSED if pause == "paused" else State.STANDBY
     if pause != "not paused":
-        rests = pause == "paused" and is_paused_and_fed(node, source, receiver)
+        # It goes on receiving, until its source ends or changes its timeline.
+        received = Position(int(timeline or 0), lsn_of(lsn))
+        rests = pause == "paused" and (
+            receiver in ("", "waiting") or has_received_all(node, source, received)
+        )
     elif waits_for == "RecoveryWalStream":
-        rests = has_received_all(node, source) and lsn_of(replayed) >= node.position().lsn
+        rests = has_received_all(node, source, node.position()._replace(lsn=lsn_of(replayed)))
     else:
         rests = has_tried and waits_for == "RecoveryRetrieveRetryInterval"
     if rests:
-        node.reach, node.vague = Position(node.position().timeline, lsn_of(replayed)), False
+        node.reach, node.vague = node.position()._replace(lsn=lsn_of(replayed)), False
     return rests
+
+
+def signal_child(server: cluster.Server, pid: str, number: signal.Signals) -> None:
+    """The pid is from the log, so the process may be gone, and its number another's."""
+    if cluster.is_child(int(pid), server.process.pid):
+        with suppress(ProcessLookupError):
+            os.kill(int(pid), number)
 
 
 def settle(site: Site, node: Node, leaving: bool = False) -> None:
@@ -106,11 +113,12 @@ def settle(site: Site, node: Node, leaving: bool = False) -> None:
                 return settle_primary(site, node)
             if leaving or not node.recovery:
                 continue
+            for receiver in AHEAD_OF_SOURCE.findall(log)[-1:]:  # as wal_receiver_timeout would
+                signal_child(node.server, receiver, signal.SIGTERM)
             startup = OUT_OF_WAL.findall(log)
             if startup and woken < len(startup) < tries:
                 woken = len(startup)
-                with suppress(ProcessLookupError):
-                    os.kill(int(startup[-1]), signal.SIGHUP)
+                signal_child(node.server, startup[-1], signal.SIGHUP)
             elif crash_opening.OPEN in log:
                 if is_at_rest(site, node, len(startup) >= tries):
                     return
