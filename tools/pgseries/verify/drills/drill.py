@@ -13,7 +13,7 @@ from pgseries.verify.drills.steps import Step, text_of
 
 SIDES = ("patched", "in turns")
 REPEATS = 2  # in one of which a difference must show again
-PATIENCE = 30  # seconds for a step on stock
+PATIENCE = 60  # seconds for a step on stock
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,11 @@
 """One server of a drill: its data directory, its processes, and what we know of its past."""
 
+import os
 import re
+import signal
 import struct
 from collections.abc import Callable, Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
@@ -140,16 +142,28 @@ class Node:
         self.disconnect()
         self.server, self.state = None, state
 
+    def signal_child(self, pid: str, number: signal.Signals) -> None:
+        """The process may be gone by now, and its number another's."""
+        if self.server and cluster.is_child(int(pid), self.server.process.pid):
+            with suppress(ProcessLookupError):
+                os.kill(int(pid), number)
+
     def stop(self) -> None:
-        if self.server:
-            if self.state == State.CLOSED:
-                self.vague = True
-            elif self.state != State.PRIMARY:
-                # After this, the shutdown sets the minimum recovery point to the very end.
-                self.sql("CHECKPOINT")
-            self.disconnect()
-            self.server.shut_down()
-            self.end(State.STOPPED)
+        if not self.server:
+            return
+        senders = []
+        if self.state == State.CLOSED:
+            self.vague = True
+        elif self.state != State.PRIMARY:
+            # After this, the shutdown sets the minimum recovery point to the very end.
+            self.sql("CHECKPOINT")
+            senders = self.sql("SELECT pid FROM pg_stat_replication")
+        self.disconnect()
+        self.server.process.send_signal(signal.SIGINT)
+        for (pid,) in senders:  # stock would wait for ever for a standby that is ahead of it
+            self.signal_child(pid, signal.SIGTERM)
+        self.server.shut_down()
+        self.end(State.STOPPED)
 
     def crash(self, kill: bool = True) -> None:
         assert self.server

@@ -18,8 +18,10 @@ wait)
 esac
 
 [ -e "$source" ] || exit 1
-case $kind in
-move) mv "$source" "$destination" ;;
-stage) cp "$source" "$spool/$name" && sleep 0.02 && mv "$spool/$name" "$destination" ;;
+case $kind:$name in
+# Or the next restore would choose the same timeline again, and that ends a drill.
+move:*.history) cp "$source" "$destination" ;;
+move:*) mv "$source" "$destination" ;;
+stage:*) cp "$source" "$spool/$name" && sleep 0.02 && mv "$spool/$name" "$destination" ;;
 *) cp "$source" "$destination" ;;
 esac && echo "$name delivered" >>"$spool.calls"

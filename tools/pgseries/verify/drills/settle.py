@@ -7,7 +7,6 @@ more. Thus nothing runs between the steps, and no two servers race for a file in
 import os
 import re
 import signal
-from contextlib import suppress
 
 from pgseries.server import cluster
 from pgseries.server.session import Lost
@@ -88,13 +87,6 @@ def is_at_rest(site: Site, node: Node, has_tried: bool) -> bool:
     return rests
 
 
-def signal_child(server: cluster.Server, pid: str, number: signal.Signals) -> None:
-    """The pid is from the log, so the process may be gone, and its number another's."""
-    if cluster.is_child(int(pid), server.process.pid):
-        with suppress(ProcessLookupError):
-            os.kill(int(pid), number)
-
-
 def settle(site: Site, node: Node, leaving: bool = False) -> None:
     """Wait until a server is a primary, rests in recovery (unless it is `leaving`), or is gone."""
     if not node.server:
@@ -114,11 +106,11 @@ def settle(site: Site, node: Node, leaving: bool = False) -> None:
             if leaving or not node.recovery:
                 continue
             for receiver in AHEAD_OF_SOURCE.findall(log)[-1:]:  # as wal_receiver_timeout would
-                signal_child(node.server, receiver, signal.SIGTERM)
+                node.signal_child(receiver, signal.SIGTERM)
             startup = OUT_OF_WAL.findall(log)
             if startup and woken < len(startup) < tries:
                 woken = len(startup)
-                signal_child(node.server, startup[-1], signal.SIGHUP)
+                node.signal_child(startup[-1], signal.SIGHUP)
             elif crash_opening.OPEN in log:
                 if is_at_rest(site, node, len(startup) >= tries):
                     return
