@@ -23,6 +23,12 @@ class Difference:
     subject: str
     stock: str
     other: str
+    expected: tuple[str, ...] = ()  # the whole fact, as stock had it
+
+    @property
+    def identity(self) -> tuple[object, ...]:
+        """What a repeat must show again. If stock varies, the other build is not at fault."""
+        return self.kind, self.step, self.subject, self.expected
 
     @property
     def kind(self) -> str:
@@ -73,7 +79,7 @@ def differences(stock: Iterable[Observation], other: Iterable[Observation]) -> l
         decisive = [fact for aspect in DECISIVE for fact in facts if fact[0] == aspect]
         for fact in decisive[:1] or facts:
             texts = describe(fact, ours, theirs), describe(fact, theirs, ours)
-            difference = Difference(number, *fact, *texts)
+            difference = Difference(number, *fact, *texts, tuple(ours.facts.get(fact, [])))
             found.setdefault(difference.kind, difference)
         if decisive:
             break

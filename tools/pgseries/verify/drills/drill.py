@@ -71,20 +71,18 @@ class Drill:
         return next((f for f in faults if f.difference.kind == fault.difference.kind), None)
 
     def run(self, steps: Sequence[Step]) -> Result:
-        """Repeat it while it has a difference that no two of its runs have shown."""
-        result = self.once(steps, SIDES)
-        doubted, result.faults = result.faults, []
+        """Repeat it while it has a kind of difference that no two of its runs have shown alike."""
+        first = self.once(steps, SIDES)
+        doubted = {fault.difference.identity: fault for fault in first.faults}
+        confirmed: dict[str, Fault] = {}
         for _ in range(REPEATS):
-            if not doubted:
-                break
-            sides = [side for side in SIDES if any(fault.side == side for fault in doubted)]
-            shown = {fault.difference.kind: fault for fault in self.once(steps, sides).faults}
-            confirmed = {fault.difference.kind for fault in result.faults}
-            result.faults += [fault for fault in doubted if fault.difference.kind in shown]
-            known = confirmed | {fault.difference.kind for fault in doubted}
-            doubted = [fault for fault in doubted if fault.difference.kind not in shown]
-            doubted += [fault for kind, fault in shown.items() if kind not in known]
-        return replace(result, unconfirmed=doubted)
+            sides = [side for side in SIDES if any(f.side == side for f in doubted.values())]
+            for fault in self.once(steps, sides).faults if sides else []:
+                if fault.difference.identity in doubted:
+                    confirmed[fault.difference.kind] = fault
+                doubted[fault.difference.identity] = fault
+            doubted = {key: f for key, f in doubted.items() if f.difference.kind not in confirmed}
+        return replace(first, faults=list(confirmed.values()), unconfirmed=list(doubted.values()))
 
     def shortest(self, fault: Fault) -> Fault:
         best = fault

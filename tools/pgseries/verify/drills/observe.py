@@ -98,10 +98,12 @@ def new_calls(node: Node, standby: bool) -> list[str]:
 def note_calls(node: Node, found: Observation) -> None:
     if not (recovery := node.started_with):
         return
+    calls = new_calls(node, recovery.standby)
     if recovery.source:
-        # When its stream breaks, its calls race with the source's archiver.
-        node.started_with = None
-    calls = found.facts["calls", node.name] = new_calls(node, recovery.standby)
+        # From the first segment that the archive lacks, its calls race with the stream.
+        missed = [c for c in calls if SEGMENT_NAME.fullmatch(c) and f"{c} delivered" not in calls]
+        calls, node.started_with = calls[: calls.index(missed[0]) + 1] if missed else calls, None
+    found.facts["calls", node.name] = calls
     found.premises[node.name] = node.premise
     if node.reads_ahead:
         found.premises[node.name] += str(calls)
