@@ -71,8 +71,6 @@ class Node:
     filled: bool = True  # its current WAL segment may hold a write already
     idle: bool = True  # it has taken no write since its last checkpoint
     started_with: Recovery | None = None
-    # How far past its target it reads depends on details of the WAL that the builds need not share.
-    reads_ahead: bool = False
     premise: str = ""  # on which its calls of the restore command depend
     calls: list[str] = field(default_factory=list)  # since its start
     server: cluster.Server | None = None

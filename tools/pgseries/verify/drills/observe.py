@@ -105,9 +105,7 @@ def note_calls(node: Node, found: Observation) -> None:
         calls, node.started_with = calls[: calls.index(missed[0]) + 1] if missed else calls, None
     found.facts["calls", node.name] = calls
     found.premises[node.name] = node.premise
-    if node.reads_ahead:
-        found.premises[node.name] += str(calls)
-    if node.reads_ahead or recovery.command == "move":
+    if recovery.command == "move":
         found.fateful.add(node.name)
 
 

@@ -30,8 +30,6 @@ def start(site: Site, node: Node, _: Step | None = None) -> str | None:
         (node.data / ("standby.signal" if recovery.standby else "recovery.signal")).touch()
     site.recovered |= node.state == State.CRASHED
     node.started_with, node.premise = recovery, node.starting_point()
-    prefetches = node.settings.get("recovery_prefetch") != "off"
-    node.reads_ahead = bool(recovery and recovery.target and prefetches and site.recovered)
     node.turn += 1
     node.launch(site.build(node), site.configuration(node))
     settle(site, node)

@@ -111,6 +111,9 @@ class Site:
             conf |= {"wal_level": "replica"} if node.recovery else MINIMAL
         if recovery := node.recovery:
             conf |= {"recovery_target_timeline": recovery.timeline or "latest", **recovery.target}
+            if recovery.target and self.recovered:
+                # How far it would read past the target depends on details of the WAL.
+                conf["recovery_prefetch"] = "off"
             if recovery.command:
                 arguments = f"{recovery.command} ../archive ../{node.spool.name} %f %p"
                 conf["restore_command"] = f"set -- {arguments}; . ../../restore.sh"
