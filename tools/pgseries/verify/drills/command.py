@@ -1,21 +1,17 @@
 """`crash --drills` and `crash --play`: many drills at once, and what is printed of them."""
 
-import multiprocessing
 import os
-import signal
-import sys
 import time
 from collections import Counter
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
+from contextlib import closing
 from functools import partial
-from multiprocessing.pool import Pool
 from pathlib import Path
 
 from pgseries.server import cluster
 from pgseries.system import account
 from pgseries.system.ui import Failure, console
-from pgseries.verify.drills import template
+from pgseries.verify.drills import parallel, template
 from pgseries.verify.drills.drill import Drill, Fault, Result
 from pgseries.verify.drills.steps import Step, text_of
 
@@ -32,30 +28,6 @@ def require_installs(stock: Path, patched: Path) -> None:
             raise Failure(f"Servers run as {account.NAME}, who cannot enter {folder}.")
     if cluster.major_version(stock) != cluster.major_version(patched):
         raise Failure(f"{stock} and {patched} are of different major versions.")
-
-
-def prepare_worker() -> None:
-    """The pool ends a worker with SIGTERM, upon which it stops its servers."""
-
-    def leave(*_: object) -> None:
-        signal.signal(signal.SIGTERM, lambda *_: None)
-        sys.exit(1)
-
-    for number in (signal.SIGINT, signal.SIGHUP, signal.SIGQUIT):
-        signal.signal(number, lambda *_: None)
-    signal.signal(signal.SIGTERM, leave)
-
-
-@contextmanager
-def workers(jobs: int) -> Iterator[Pool]:
-    with multiprocessing.get_context("fork").Pool(jobs, prepare_worker) as pool:
-        yield pool
-        pool.close()
-        pool.join()
-
-
-def run_named(drill: Drill, named: tuple[str, list[Step]]) -> tuple[str, Result]:
-    return named[0], drill.run(named[1])
 
 
 def describe(fault: Fault) -> str:
@@ -86,19 +58,20 @@ def explains(known: Fault, fault: Fault) -> bool:
     return same and (not decisive or all(step.verb in verbs for step in known.steps))
 
 
-def shrink_all(pool: Pool, drill: Drill, faults: list[tuple[str, Fault]]) -> None:
+def shrink_all(drill: Drill, faults: list[tuple[str, Fault]], jobs: int) -> None:
     faults = sorted(faults, key=lambda named: len(named[1].steps))
     while faults:
         # One of each kind at a time, since its result may explain the others.
-        batch = list({f.difference.kind: (name, f) for name, f in reversed(faults)}.values())
+        batch = {fault.difference.kind: (name, fault) for name, fault in reversed(faults)}
         console.print(f"Shrinking {len(batch)} of {len(faults)} differences ...")
-        shrunk = pool.imap(drill.shortest, [fault for _, fault in batch])
-        for (name, fault), short in zip(batch, shrunk, strict=True):
-            faults.remove((name, fault))
-            alike = [named for named in faults if explains(short, named[1])]
-            faults = [named for named in faults if named not in alike]
-            others = f", and {len(alike)} like it" if alike else ""
-            console.print(f"The shortest for {name}{others}:\n{describe(short)}")
+        tasks = {kind: partial(drill.shortest, fault) for kind, (_, fault) in batch.items()}
+        with closing(parallel.results(tasks, jobs)) as shrunk:
+            for kind, short in shrunk:
+                faults.remove(batch[kind])
+                alike = [named for named in faults if explains(short, named[1])]
+                faults = [named for named in faults if named not in alike]
+                others = f", and {len(alike)} like it" if alike else ""
+                console.print(f"The shortest for {batch[kind][0]}{others}:\n{describe(short)}")
 
 
 def run(
@@ -115,17 +88,18 @@ def run(
     with cluster.scratch_dir(directory) as folder:
         template.make(stock, folder)
         drill = Drill(folder, stock, patched)
-        with workers(jobs) as pool:
-            for name, result in pool.imap_unordered(partial(run_named, drill), sequences.items()):
+        tasks = {name: partial(drill.run, steps) for name, steps in sequences.items()}
+        with closing(parallel.results(tasks, jobs)) as finished:
+            for name, result in finished:
                 results[name] = result
                 report(name, result)
-            verbs = Counter(step.verb for result in results.values() for step in result.played)
-            console.print(
-                f"{len(results)} drills in {time.monotonic() - began:.0f} s. Steps compared: "
-                + ", ".join(f"{count} {verb}" for verb, count in verbs.most_common())
-            )
-            if shrinking:
-                shrink_all(pool, drill, [(n, f) for n, r in results.items() for f in r.faults])
+        verbs = Counter(step.verb for result in results.values() for step in result.played)
+        console.print(
+            f"{len(results)} drills in {time.monotonic() - began:.0f} s. Steps compared: "
+            + ", ".join(f"{count} {verb}" for verb, count in verbs.most_common())
+        )
+        if shrinking:
+            shrink_all(drill, [(n, f) for n, r in results.items() for f in r.faults], jobs)
     if failed := [name for name in sequences if results[name].faults or results[name].broken]:
         raise Failure(f"{len(failed)} of {len(results)} drills failed: {', '.join(failed)}.")
     doubts = sum(len(result.unconfirmed) for result in results.values())
