@@ -26,7 +26,7 @@ SELECT pg_get_wal_replay_pause_state(), pg_last_wal_replay_lsn(),
 FROM pg_stat_get_wal_receiver() WHERE pg_is_in_recovery()
 """
 # What the postmaster's other children say when it ends.
-BYSTANDERS = re.compile("terminating|database system is|could not (connect|receive|send)|highest")
+BYSTANDERS = re.compile("terminating|the database system|could not (connect|receive|send)|highest")
 
 
 def note_refusal(node: Node) -> None:
