@@ -11,7 +11,7 @@ from pathlib import Path
 from pgseries.system import shell
 from pgseries.verify.drills import changes, template
 from pgseries.verify.drills.node import Node, Recovery, State
-from pgseries.verify.drills.settle import settle
+from pgseries.verify.drills.settle import settle, settle_standbys
 from pgseries.verify.drills.site import Backup, Site
 from pgseries.verify.drills.steps import Step
 
@@ -195,6 +195,10 @@ def pause(site: Site, node: Node, step: Step) -> str | None:
 def promote(site: Site, node: Node, step: Step) -> str | None:
     if node.state not in (State.STANDBY, State.PAUSED):
         return None
+    if node.recovery and (source := site.nodes.get(node.recovery.source)):
+        # Our queries leave WAL there, which must not fall on either side of the fork by chance.
+        settle(site, source)
+        settle_standbys(site)
     node.sql("SELECT pg_promote(wait => false)")
     settle(site, node, leaving=True)
     # Stock's checkpoint is now under way, and no later step may depend on when it ends.
