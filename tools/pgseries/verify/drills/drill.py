@@ -42,7 +42,7 @@ class Drill:
         result, seen = Result([]), []
         with closing(play(self.folder, [self.stock], steps, [PATIENCE] * len(steps))) as stock:
             for step, found in zip(steps, stock, strict=True):
-                if compare.is_broken(found):
+                if compare.is_broken(found) and not found.free:
                     result.broken = (
                         f"On stock: {next(iter(found.facts.values()))[0]}\n"
                         f"    --play '{text_of([*result.played, step])}'"

@@ -4,11 +4,13 @@ Each returns its outcome, or None if it makes no sense now, or would leave stock
 """
 
 import os
+import time
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
 from pgseries.system import shell
+from pgseries.system.ui import Failure
 from pgseries.verify.drills import changes, template
 from pgseries.verify.drills.node import Node, Recovery, State
 from pgseries.verify.drills.settle import settle, settle_standbys
@@ -32,12 +34,17 @@ def start(site: Site, node: Node, _: Step | None = None) -> str | None:
     node.started_with, node.premise = recovery, node.starting_point()
     node.turn += 1
     node.launch(site.build(node), site.configuration(node))
-    settle(site, node)
+    try:
+        settle(site, node)
+    except Failure:
+        if recovery and len(site.timelines) > 1 and time.monotonic() >= site.deadline:
+            site.free = "a standby is stuck between two timelines"
+        raise
     stayed = before and node.reach and node.is_open and node.reach.timeline == before.timeline
     stayed = stayed and "has target timeline" not in node.log()
     refused_at_once = node.state == State.REFUSED and not node.vague
-    if node.unclean and strays and not (stayed or refused_at_once):
-        site.free = "a crashed primary was let onto a timeline that lacks its last changes"
+    if (node.unclean or before) and strays and not (stayed or refused_at_once):
+        site.free = "a server was let onto a timeline that lacks its last changes"
     node.unclean &= not node.is_open
     return DONE
 
