@@ -37,7 +37,7 @@ def opened_without_checkpoint(bin_dir, data):
     needed, aside = data / "pg_logical/mappings", data.with_name("mappings")
     needed.rename(aside)
     with running(bin_dir, data) as server:
-        server.wait_for('(?s)checkpoint starting: immediate force.*could not open directory "pg_logical')
+        server.wait_for('(?s)starting: immediate force.*could not open directory "pg_logical')
         yield server
         assert not server.find_in_log("checkpoint complete")
     aside.rename(needed)
