@@ -194,5 +194,11 @@ def patched_bin():
 
 
 @pytest.fixture
+def optimized_bin():
+    """Patched with stock's options: no injection points, and none of upstream's assertions."""
+    return install("PATCHED")
+
+
+@pytest.fixture
 def stock_bin():
     return install("STOCK")

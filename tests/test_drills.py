@@ -108,11 +108,11 @@ def test_shrinking_keeps_only_what_the_fault_needs():
 
 @pytest.mark.world
 @pytest.mark.slow
-def test_patched_ends_as_stock(stock_bin, patched_bin, open_dir):
+def test_patched_ends_as_stock(stock_bin, optimized_bin, open_dir):
     assert {step.verb for step in parse(EVERY_VERB)} == set(VERBS)
     sequences = {"every verb": parse(EVERY_VERB)}
     sequences |= {f"seed {seed}": generate.sequence(seed) for seed in SEEDS}
-    results = command.run(sequences, stock_bin, patched_bin, open_dir, jobs=3, shrinking=False)
+    results = command.run(sequences, stock_bin, optimized_bin, open_dir, jobs=3, shrinking=False)
     assert results["every verb"].played == parse(EVERY_VERB)
     assert sum(len(each.played) for each in results.values()) > 80
     assert not list(open_dir.iterdir())

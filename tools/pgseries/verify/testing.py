@@ -159,7 +159,8 @@ def run(world: bool) -> None:
     patchset.ensure()
     check_round_trip()
 
-    installs = {name: flavors.build(name) for name in (["test", "stock"] if world else ["test"])}
+    names = ["test", "stock", "patched"] if world else ["test"]
+    installs = {name: flavors.build(name) for name in names}
     tree = installs["test"].tree
     changed = changed_files(tree)
     lint_patches(tree, changed)
