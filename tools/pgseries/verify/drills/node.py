@@ -66,7 +66,7 @@ class Node:
     # After an unclean end in recovery, how much is on disk is up to the server.
     vague: bool = False
     unclean: bool = False  # it crashed as a primary, and has not opened since
-    rewound: bool = False
+    unsummarized: bool = False  # it has been rewound, or in recovery, where no WAL is summarized
     refusal: str = ""
     filled: bool = True  # its current WAL segment may hold a write already
     idle: bool = True  # it has taken no write since its last checkpoint

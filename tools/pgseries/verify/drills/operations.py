@@ -4,6 +4,7 @@ Each returns its outcome, or None if it makes no sense now, or would leave stock
 """
 
 import os
+import re
 import time
 from collections.abc import Callable
 from dataclasses import replace
@@ -27,6 +28,7 @@ def start(site: Site, node: Node, _: Step | None = None) -> str | None:
         return None
     before, recovery = node.reach, node.recovery
     if recovery:
+        node.unsummarized = True
         for kind in ("standby", "recovery"):
             (node.data / f"{kind}.signal").unlink(missing_ok=True)
         (node.data / ("standby.signal" if recovery.standby else "recovery.signal")).touch()
@@ -43,7 +45,8 @@ def start(site: Site, node: Node, _: Step | None = None) -> str | None:
     stayed = before and node.reach and node.is_open and node.reach.timeline == before.timeline
     stayed = stayed and "has target timeline" not in node.log()
     refused_at_once = node.state == State.REFUSED and not node.vague
-    if (node.unclean or before) and strays and not (stayed or refused_at_once):
+    astray = node.unclean or re.search("unexpected timeline ID|incorrect prev-link", node.log())
+    if astray and strays and not (stayed or refused_at_once):
         site.free = "a server was let onto a timeline that lacks its last changes"
     node.unclean &= not node.is_open
     return DONE
@@ -128,7 +131,7 @@ def backup(site: Site, node: Node, step: Step) -> str | None:
     spread = step["kind"] == "spread" and node.idle
     options = [f"--checkpoint={'spread' if spread else 'fast'}", "--wal-method=fetch"]
     earlier = [each for each in site.backups if each.node is node]
-    summarized = earlier and "wal_level=minimal" not in site.used and not node.rewound
+    summarized = earlier and "wal_level=minimal" not in site.used and not node.unsummarized
     if step["kind"] == "incremental" and on_primary and summarized:
         chain = earlier[-1].chain
         options.append(f"--incremental={chain[-1]}/backup_manifest")
@@ -243,9 +246,10 @@ def rewind(site: Site, node: Node, step: Step) -> str | None:
         return None
     node.stop()
     login = f"host={source.sockets} user=postgres dbname={template.DATABASE}"
+    node.unsummarized = True
     outcome = run_tool(site, node, "pg_rewind", "-D", node.data, f"--source-server={login}")
     settle(site, source)
-    node.state, node.unclean, node.rewound, node.reach = State.STOPPED, False, True, None
+    node.state, node.unclean, node.reach = State.STOPPED, False, None
     return follow(site, node, step) if outcome == DONE else outcome
 
 

@@ -25,8 +25,6 @@ SELECT pg_get_wal_replay_pause_state(), pg_last_wal_replay_lsn(),
     status, received_tli, greatest(flushed_lsn, pg_last_wal_replay_lsn())
 FROM pg_stat_get_wal_receiver() WHERE pg_is_in_recovery()
 """
-# A promotion of stock 18.6 can wait for ever, if the summarizer cannot read the last record.
-SUMMARIZER_IS_STUCK = "still waiting for WAL summarization"
 # What the postmaster's other children say when it ends.
 BYSTANDERS = re.compile("terminating|the database system|could not (connect|receive|send)|highest")
 
@@ -105,9 +103,6 @@ def settle(site: Site, node: Node, leaving: bool = False) -> None:
         try:
             if cluster.READY in log:
                 return settle_primary(site, node)
-            if SUMMARIZER_IS_STUCK in log:
-                site.free = "a promotion waits for a WAL summarizer that is stuck"
-                return
             if leaving or not node.recovery:
                 continue
             for receiver in AHEAD_OF_SOURCE.findall(log)[-1:]:  # as wal_receiver_timeout would

@@ -110,6 +110,8 @@ class Site:
         if chosen["wal_level"] == "minimal":
             conf |= {"wal_level": "replica"} if node.recovery else MINIMAL
         if recovery := node.recovery:
+            # Now and then, a promotion of stock 18.6 would wait for ever for the summarizer.
+            conf["summarize_wal"] = "off"
             conf |= {"recovery_target_timeline": recovery.timeline or "latest", **recovery.target}
             if recovery.target and self.recovered:
                 # How far it would read past the target depends on details of the WAL.
