@@ -105,7 +105,7 @@ def work_and_crash(
             )
             for args in jobs
         ]
-        time.sleep(rng.uniform(0.2 if aim == Phase.WORK else 0.02, 1.5))
+        time.sleep(rng.uniform(0.2, 1.5) if aim == Phase.WORK else rng.uniform(0.02, 0.25))
         for process in processes:
             if process.poll() is not None:
                 printed, _ = deadline.finish(process, "pgbench", DEADLINE)
