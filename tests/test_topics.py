@@ -74,17 +74,6 @@ def test_round_trip_wants_the_bases_named(stacked):
     assert round_trip().returncode == 0
 
 
-def test_mail_has_only_the_topic_and_names_its_bases(stacked):
-    (stacked.patches / "upper/README.md").write_text("# Upper\n\nBuilds on: one\n")
-    stacked.run("mail", "upper", "-v", 1)
-    letter, patch = sorted((stacked.root / "build/mail/upper-v1").iterdir())
-    assert "[PATCH v1 0/1] Upper" in letter.read_text()
-    assert "apply to PostgreSQL 1.0, on top of these series: one." in letter.read_text()
-    stacked.git("switch", "--detach", "upstream")
-    stacked.git("am", *sorted(stacked.patches.glob("one/*.patch")), patch)
-    assert (stacked.postgres / "c.c").read_text() == "newer\n"
-
-
 def test_no_patch_lists_a_file_for_the_build_that_a_later_one_adds():
     """Such a patch cannot be built alone, which otherwise only `check commits` would show."""
     mails = {p: p.read_text() for p in topics.patches(*topics.names())}

@@ -71,7 +71,13 @@ def export_command() -> None:
 @click.option("-v", "version", required=True, type=click.IntRange(1), help="The N of vN-0001-...")
 @click.option("--output", type=FOLDER, help="A new folder.  [default: build/mail/TOPIC-vN]")
 def mail_command(topic: str, version: int, output: Path | None) -> None:
-    """Write a topic's patches and cover letter, ready to attach. Sends nothing."""
+    """Write a topic's patches and cover letter, ready to attach. Sends nothing.
+
+    The letter is patches/TOPIC/README.md as plain text, with its headline figure from
+    docs/results.md, the commands to apply, test and measure the topic, and its base. It must fit
+    72 columns and have under 700 words. The patches of the topics underneath go into
+    prerequisites/. Work that is not exported is refused, and so is a folder that is not empty.
+    """
     for path in mail.write(topic, version, output):
         console.print(path)
 
