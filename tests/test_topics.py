@@ -63,15 +63,31 @@ def stacked(series):
     return series
 
 
-def test_round_trip_wants_the_bases_named(stacked):
-    def round_trip():
-        program = "from pgseries.verify import testing; testing.check_round_trip()"
-        command = [sys.executable, "-P", "-c", program]
-        return subprocess.run(command, env=stacked.env, capture_output=True, text=True, check=False)
+def round_trip(project):
+    program = "from pgseries.verify import testing; testing.check_round_trip()"
+    command = [sys.executable, "-P", "-c", program]
+    return subprocess.run(command, env=project.env, capture_output=True, text=True, check=False)
 
-    assert "If upper needs other topics" in round_trip().stderr
+
+def test_round_trip_wants_the_bases_named(stacked):
+    assert "If upper needs other topics" in round_trip(stacked).stderr
     (stacked.patches / "upper/README.md").write_text("Builds on: one\n")
-    assert round_trip().returncode == 0
+    assert round_trip(stacked).returncode == 0
+
+
+def test_each_bug_fix_must_apply_alone(project):
+    project.run("apply")
+    project.commit("topic: bugfixes")
+    project.commit("Fix a", "a.c", "fixed\n")
+    project.commit("Fix b", "b.c", "fixed\n")
+    project.run("export")
+    assert round_trip(project).returncode == 0
+    project.commit("Fix a again", "a.c", "fixed again\n")
+    project.run("export")
+    cause = "0003-Fix-a-again.patch does not apply alone"
+    assert cause in round_trip(project).stderr
+    for part in ("bugfixes", "bugfixes/0003"):
+        assert cause in project.run("check", part, status=1)
 
 
 def test_no_patch_lists_a_file_for_the_build_that_a_later_one_adds():

@@ -165,21 +165,51 @@ def dist_command(
 
 
 @cli.command("test")
+@click.argument("topic", required=False)
 @click.option("--world", is_flag=True, help="Add all upstream suites, and the tests against stock.")
-def test_command(world: bool) -> None:
-    """Lint, and run the tooling's, the core and the series' tests."""
-    testing.run(world)
+def test_command(topic: str | None, world: bool) -> None:
+    """Lint, and run the tooling's, the core and the series' tests, or just one topic's.
+
+    The linters are ruff, mypy, shellcheck, pgindent and perlcritic. Apply and export must change
+    no byte, each topic must apply on those that it names, and each patch of bugfixes alone.
+
+    A topic's tests are those whose files its exported patches add or change. A TAP file is one
+    test, and so are all SQL files or all specs of a folder. If the patches touch a module but none
+    of its tests, all of those run. A topic without tests gets the regression suite.
+
+    With --world, stock and patched must also open each other's data directory, replay each other's
+    WAL to the same pages, that of the regression suite included, and answer generated queries and
+    end a few drills alike. The tool is also tested as pip installs it, which needs PyPI.
+    """
+    if topic is None:
+        testing.run(world)
+    elif world:
+        raise click.UsageError("Give a topic or --world, not both.")
+    else:
+        testing.run_topic(topic)
 
 
 @cli.command("check")
 @click.argument("parts", nargs=-1)
-@click.option("--list", "only_list", is_flag=True, help="List the parts, and run nothing.")
-def check_command(parts: tuple[str, ...], only_list: bool) -> None:
-    """Build and test the series in many ways (default: all), and print a table."""
+@click.option(
+    "--list", "only_list", is_flag=True, help="List the parts or explain those named; run nothing."
+)
+@click.option("--fresh", is_flag=True, help="Forget the saved results of these parts first.")
+def check_command(parts: tuple[str, ...], only_list: bool, fresh: bool) -> None:
+    """Build and test the series in many ways (default: all), and print a table.
+
+    Name parts, topics, or patches as TOPIC/0001. Unless a part says otherwise, it builds with the
+    options of the flavor test, and runs the regression suite and the series' modules. Each suite
+    must pass a test, and whatever is skipped is named.
+
+    A part that has passed does not run again until its tree, the tool or the machine changes. So
+    an interrupted run goes on where it stopped. The part packages always runs, since it depends on
+    what Debian's mirror has that day.
+    """
     if only_list:
-        check.describe()
+        check.describe(split(parts))
     else:
-        check.run(split(parts))
+        check.run(split(parts), fresh)
 
 
 @cli.command("crash", epilog=FLAVORS_HELP)

@@ -2,7 +2,7 @@
 
 A topic applies alone to the release, unless its cover letter has a line such as
 "Builds on: checkpointer, recovery". Those must sort before it, so that
-`git am patches/*/*.patch` takes them first.
+`git am patches/*/*.patch` takes them first. In the topic `bugfixes`, each patch applies alone.
 
 The cover letter's other labelled line, "Headline: TEXT", names the topic's figure.
 """
@@ -13,6 +13,7 @@ from pathlib import Path
 from pgseries.system import paths, user_files
 from pgseries.system.ui import Failure
 
+BUGFIXES = "bugfixes"
 # Markdown may set the label in bold.
 LABELLED_LINE = re.compile(r"(?im)^[ *]*(Builds on|Headline):(.*)")
 

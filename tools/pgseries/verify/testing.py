@@ -15,6 +15,7 @@ from pgseries.series import git, patchset, topics
 from pgseries.server import cluster
 from pgseries.system import account, packages, paths, shell
 from pgseries.system.ui import Failure, console
+from pgseries.verify import selection
 
 PYTHON = [sys.executable, "-m"]
 CPUS = len(os.sched_getaffinity(0))
@@ -34,6 +35,28 @@ def lint_tooling() -> None:
     )
 
 
+def tree_of_bugfix(patch: Path) -> str:
+    try:
+        return git.tree_with([patch])
+    except Failure as error:
+        raise Failure(
+            f"{patch.name} does not apply alone to the release, as each patch of "
+            f"{topics.BUGFIXES} must.\n{error}"
+        ) from error
+
+
+def tree_of_topic(topic: str) -> str:
+    """The release with the topic and those that it builds on. Fails if they do not apply so."""
+    for patch in topics.patches(topic) if topic == topics.BUGFIXES else []:
+        tree_of_bugfix(patch)
+    stack, letter = topics.stack(topic), topics.cover_letter(topic)
+    try:
+        return git.tree_with(stack)
+    except Failure as error:
+        advice = f"If {topic} needs other topics, name them in {letter}: 'Builds on: one, two'."
+        raise Failure(f"{error}\n{advice}") from error
+
+
 def check_round_trip() -> None:
     """The patches must be just what an export writes, and each topic must name its bases."""
     patches = patchset.read_patches()
@@ -43,13 +66,11 @@ def check_round_trip() -> None:
             f"Apply and export would change {', '.join(differing)}. Run ./pgseries export."
         )
     for topic in topics.names():
-        stack, letter = topics.stack(topic), topics.cover_letter(topic)
-        try:
-            git.tree_with(stack)
-        except Failure as error:
-            advice = f"If {topic} needs other topics, name them in {letter}: 'Builds on: one, two'."
-            raise Failure(f"{error}\n{advice}") from error
-    console.print("The round trip changes no byte, and each topic applies on those that it names.")
+        tree_of_topic(topic)
+    console.print(
+        "The round trip changes no byte, each topic applies on those that it names, "
+        "and each bug fix applies alone."
+    )
 
 
 def lint_patches(tree: str, changed: list[str]) -> None:
@@ -113,24 +134,17 @@ def failed_tests(objects: Path) -> list[str]:
     return lines
 
 
-def changed_files(tree: str, base: str = git.UPSTREAM) -> list[str]:
-    return git.git("diff", "--name-only", "--diff-filter=d", base, tree).splitlines()
-
-
-def modules(files: list[str]) -> list[str]:
-    """The test modules that the files belong to. Each is a suite of meson's."""
-    return sorted({m[1] for name in files if (m := re.match(r"src/test/modules/(\w+)/", name))})
-
-
 def test_postgres(home: str, ours: list[str], world: bool = False, /, **env: str) -> Counter[str]:
-    """Run meson's suites: those that are named, each of which must pass a test, or all."""
+    """Run the named suites and tests, or all. A suite that is named must pass a test."""
+    tests = selection.listed(home)
+    names = [test.name for test in tests if {test.name, test.suite} & {"setup", *ours}]
     objects = flavors.work_dir(home) / "obj"
     shutil.rmtree(objects / "testrun", ignore_errors=True)  # so that every log is this run's
     # Some upstream tests write beside their scripts.
     for folder in (flavors.work_dir(home) / "src").rglob("t/"):
         account.give(folder)
     command = ["meson", "test", "--no-rebuild", f"--num-processes={MESON_JOBS}"]
-    command += [] if world else [f"--suite={suite}" for suite in ["setup", *ours]]
+    command += [] if world else names
     try:
         flavors.step("Testing PostgreSQL", home, command, **env)
     except Failure as error:
@@ -141,15 +155,34 @@ def test_postgres(home: str, ours: list[str], world: bool = False, /, **env: str
 
     # Meson counts a TAP test as passed even if it skipped a part, such as a vector path.
     for log in sorted(objects.glob("testrun/*/*/log/regress_log_*")):
-        if log.parents[2].name in ours:
+        if (name := f"{log.parents[2].name}/{log.parents[1].name}") in names:
             text = log.read_text(errors="replace")
             for reason in sorted(set(re.findall(r"# (?:skip|SKIP) (.*)", text))):
-                console.print(f"Skipped in {log.parents[2].name}/{log.parents[1].name}: {reason}")
+                console.print(f"Skipped in {name}: {reason}")
     results = meson_results(objects)
     passed = {name.partition("/")[0] for name, result in results if result == "OK"}
-    if idle := [suite for suite in ours if suite not in passed]:
+    if idle := [suite for suite in ours if "/" not in suite and suite not in passed]:
         raise Failure(f"No test of {idle[0]} ran.")
     return Counter("skipped" if result == "SKIP" else "passed" for _, result in results)
+
+
+def print_counts(counts: Counter[str]) -> None:
+    console.print(f"{counts['passed']} passed, 0 failed, {counts['skipped']} skipped")
+
+
+def run_topic(topic: str) -> None:
+    """The tests are those of the exported patches. They run on postgres/ as it is now."""
+    topics.require(topic)
+    packages.require(packages.SOURCE | packages.BUILD | packages.TEST)
+    patchset.ensure()
+    files = selection.files_of_topic(topic)
+    flavors.build("test")
+    with flavors.locked("test"):
+        if names := selection.tests_of("test", files):
+            console.print(f"The tests of {topic}: {' '.join(names)}")
+        else:
+            console.print(f"{topic} has no tests of its own, so the regression suite runs.")
+        print_counts(test_postgres("test", names or ["regress"]))
 
 
 def run(world: bool) -> None:
@@ -162,10 +195,9 @@ def run(world: bool) -> None:
     names = ["test", "stock", "patched"] if world else ["test"]
     installs = {name: flavors.build(name) for name in names}
     tree = installs["test"].tree
-    changed = changed_files(tree)
-    lint_patches(tree, changed)
+    lint_patches(tree, selection.changed_files(tree))
 
     counts = test_tooling(installs, world)
     with flavors.locked("test"):
-        counts += test_postgres("test", ["regress", "isolation", *modules(changed)], world)
-    console.print(f"{counts['passed']} passed, 0 failed, {counts['skipped']} skipped")
+        counts += test_postgres("test", ["regress", "isolation", *selection.modules(tree)], world)
+    print_counts(counts)
