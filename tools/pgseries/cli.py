@@ -15,7 +15,7 @@ from pgseries.server.options import DIR_OPTION, SETTINGS_OPTION, usable
 from pgseries.system import paths
 from pgseries.system.option_types import EXISTING_FOLDER, FILE, FOLDER, split
 from pgseries.system.ui import Failure, console
-from pgseries.verify import check, crash, crash_standby, testing
+from pgseries.verify import check, crash, crash_help, crash_standby, testing
 from pgseries.verify.drills import command as drills
 from pgseries.verify.drills import generate, steps
 
@@ -56,13 +56,25 @@ def cli(context: click.Context) -> None:
 @click.option("--tarball", type=FILE, help="Take the release from this file, not a download.")
 @click.option("--force", is_flag=True, help="Move unexported commits to a branch of their own.")
 def apply_command(tarball: Path | None, force: bool) -> None:
-    """Make the branch in postgres/ from patches/."""
+    """Make the branch in postgres/ from patches/.
+
+    It refuses uncommitted changes, and commits that are not exported; --force keeps those on a
+    branch saved-HASH. If a patch does not apply, postgres/ stays as it was.
+
+    The release comes from the first of these that has the right sha256: --tarball, build/cache/,
+    Debian's source package, and the PostgreSQL download site. Debian's mirror is the one among
+    your apt sources whose origin is Debian.
+    """
     patchset.apply(tarball, force)
 
 
 @cli.command("export")
 def export_command() -> None:
-    """Write the branch in postgres/ to patches/."""
+    """Write the branch in postgres/ to patches/.
+
+    It refuses uncommitted changes. It also refuses if patches/ has changed meanwhile, as after a
+    pull; the other commands then apply first.
+    """
     patchset.export()
 
 
@@ -91,7 +103,16 @@ def mail_command(topic: str, version: int, output: Path | None) -> None:
 def rebase_command(
     tarball: Path | None, clone: Path | None, branch: str | None, go_on: bool, abort: bool
 ) -> None:
-    """Move patches/ and upstream.toml to another release, or to a branch of a clone."""
+    """Move patches/ and upstream.toml to another release, or to a branch of a clone.
+
+    For a tarball, upstream.toml gets your file's sha256, and the usual URL and Debian package of
+    its version. For a branch, it gets the clone's path and the commit, which build, test and mail
+    then use. To have the commits in your clone, run `git am /path/to/patches/*/*.patch` there.
+
+    A conflict stops the command, which names the patch and the files. To drop that patch, run
+    `git -C postgres rebase --skip` before --continue. After --abort, the commits that were rebased
+    so far stay on a branch saved-HASH, but edits to the patch in conflict do not.
+    """
     if sum(map(bool, (tarball, clone, go_on, abort))) != 1 or (branch and not clone):
         raise click.UsageError("Give one of --tarball, --clone [--branch], --continue and --abort.")
     if tarball:
@@ -151,7 +172,20 @@ def dist_command(
     without: tuple[str, ...],
     stock: bool,
 ) -> None:
-    """Write Debian packages, or tarballs of the source and binaries, to dist/, with checksums."""
+    """Write Debian packages, or tarballs of the source and binaries, to dist/, with checksums.
+
+    --deb downloads Debian's packaging, merges each exported patch into the release with Debian's
+    patches, and adds the result to the quilt series. dpkg-buildpackage then runs as nobody, with
+    no network, in a root that mmdebstrap makes and bubblewrap enters. The packaging's rules are in
+    postgresql-common, which is built there first. These stay under build/:
+
+    \b
+    work/deb-root/       The root, which is upgraded for the next build
+    work/deb/out/        The last packages, used again while their sources
+    work/deb-stock/out/  are the same
+    work/deb/build/      After a failure, the build and its tests' logs
+    ccache-deb/          The ccache of these builds
+    """
     order = deb.Order(release, tuple(split(without)), stock, tests=not no_tests)
     if as_packages and source_only:
         raise click.UsageError("Give --deb or --source-only, not both.")
@@ -212,7 +246,7 @@ def check_command(parts: tuple[str, ...], only_list: bool, fresh: bool) -> None:
         check.run(split(parts), fresh)
 
 
-@cli.command("crash", epilog=FLAVORS_HELP)
+@cli.command("crash", epilog=f"{crash_help.METHOD}\n{FLAVORS_HELP}")
 @click.option("--rounds", default=20, type=click.IntRange(1), help="How often to kill the server.")
 @click.option("--seed", type=int, help="Repeat a run's choices.  [default: random]")
 @FLAVOR_OPTION
