@@ -78,8 +78,8 @@ To reproduce it, in a checkout of pgseries:
 
   ./pgseries bench -w bank,files --scale 1
 
-Patches
--------
+Applying and testing
+--------------------
 
 The patches apply to PostgreSQL 1.0. The base-commit below is an import
 of the release's tarball, so PostgreSQL's repository does not have it.
@@ -90,6 +90,9 @@ With the attachments in $DIR:
 To run just this topic's tests, in a checkout of pgseries:
 
   ./pgseries test one
+
+Patches
+-------
 
   0001 Change a
   0002 Add c
@@ -146,7 +149,7 @@ def test_the_folder_holds_the_prerequisites_that_git_records(topic):
     (topic.patches / "upper/README.md").write_text("Builds on: one\n")
     (topic.patches / "utmost/README.md").write_text("# Utmost\nBuilds on: upper\nText.\n")
     folder, letter = mailed(topic, "utmost")
-    assert letter.startswith("Subject: [PATCH v1 0/1] Utmost\n\nText.\n\nPatches\n")
+    assert letter.startswith("Subject: [PATCH v1 0/1] Utmost\n\nText.\n\nApplying and testing\n")
     assert "after those of one, upper in prerequisites/" in " ".join(letter.split())
     assert [patch.name for patch in folder.glob("*.patch")] == ["v1-0001-Change-c.patch"]
     apply_as_told(topic, folder, letter)

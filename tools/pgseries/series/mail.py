@@ -54,7 +54,7 @@ def instructions(topic: str) -> list[str]:
         )
     first = f"$DIR/{PREREQUISITES}/*.patch " if bases else ""
     return [
-        heading("Patches"),
+        heading("Applying and testing"),
         wrap(f"{base} With the attachments in $DIR:"),
         command_lines(f"git am {first}$DIR/*.patch"),
         "To run just this topic's tests, in a checkout of pgseries:",
@@ -75,6 +75,7 @@ def draft(topic: str, version: int) -> list[str]:
         *body,
         *figure(topic),
         *instructions(topic),
+        heading("Patches"),
         "\n".join(wrap(subject(patch), f"  {n:04} ") for n, patch in enumerate(patches, 1)),
     ]
 
