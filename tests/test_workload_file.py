@@ -81,11 +81,11 @@ def test_error_names_the_file_the_key_and_what_was_wanted(read, text, message):
         read(text)
 
 
-def test_values_of_every_type_that_the_first_release_took(read):
-    text = BARE + "work = ['/bin/echo {n} ARRAY{list} {half}']\nscaled = { n = 1e3 }\n"
-    text += "fixed = { list = [1], half = 0.5 }\nsettings = { jit = false, seq_page_cost = 1.1 }"
+def test_values_of_every_type(read):
+    text = BARE + "work = ['/bin/echo {n} {word} {half}']\nscaled = { n = 1e3 }\n"
+    text += "fixed = { word = 'a', half = 0.5 }\nsettings = { jit = false, seq_page_cost = 1.1 }"
     found = read(text)
-    assert found.commands(found.work, 2) == [["/bin/echo", "2000", "ARRAY[1]", "0.5"]]
+    assert found.commands(found.work, 2) == [["/bin/echo", "2000", "a", "0.5"]]
     assert found.settings == {"jit": False, "seq_page_cost": 1.1}
 
 
@@ -113,7 +113,6 @@ def test_settings_that_hide_the_log_are_listed_and_left_out(read, capsys):
         ("'{1,2}' '{}' '{1}' '{a,b}'", "'{1,2}' '{}' '{1}' '{a,b}'"),
         ("""'{"a": {n}}' '{1,{n}}'""", """'{"a": 7}' '{1,7}'"""),
         ("'{{1,2}}' {{n}} {{{n},{n}}} '{3}'", "'{1,2}' {n} {7,7} '{3}'"),
-        ("{n:03d} {n!r} {n:0{n}}", "007 7 0000007"),
     ],
 )
 def test_braces(text, expanded):
@@ -124,7 +123,7 @@ def test_braces(text, expanded):
     ("text", "message"),
     [
         ("{rwos}", "'rwos' is not in scaled or fixed, which have rows. .* write {{rwos}}"),
-        ("{rwos:03d}", "'rwos'"),
+        ("{rows:03d}", "'rows:03d'"),
         ("{ rows }", "' rows '"),
         ("{1,{rwos}}", "'rwos'"),
         ("'{{1,2},{3,4}}'", "every brace doubled"),

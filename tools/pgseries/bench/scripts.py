@@ -8,12 +8,11 @@ names right.
 
 import os
 import re
-import shutil
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from pgseries.system import account, paths
+from pgseries.system import account
 from pgseries.system.ui import Failure
 
 # The ways of psql and pgbench to say -f: -f a, -nf a, --file a, -fa and --file=a.
@@ -37,8 +36,6 @@ class Copies:
     def cwd(self) -> Path:
         """Where the clients run."""
         if not (cwd := self.of(self.source)).exists():
-            if self.source == paths.WORKLOADS.resolve():  # whose scripts may compute files' names
-                shutil.copytree(self.source, cwd, copy_function=shutil.copyfile)
             account.give(cwd).chmod(0o755)
         return cwd
 

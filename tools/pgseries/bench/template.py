@@ -4,9 +4,8 @@ import re
 from collections.abc import Mapping
 
 BRACES = re.compile(r"\{\{|\}\}|\{((?:[^{}]|\{\w+\})*)\}|[{}]")
-# A name, and what str.format takes after one, as in {rows:05d}.
-FIELD = re.compile(r"(?s)([^.\[!:]*).*")
-NAME = re.compile(r"\s*[^\W\d][\w-]*\s*")
+# What looks like a variable. Passing {rows:05d} or { rows } on as text would hide a mistake.
+NAME = re.compile(r"(?s)\s*[^\W\d][\w-]*\s*([.\[!:].*)?")
 
 
 def expand(text: str, variables: Mapping[str, object]) -> str:
@@ -21,15 +20,11 @@ def expand(text: str, variables: Mapping[str, object]) -> str:
             return whole[0]
         if inside is None:
             raise ValueError(f"write every brace doubled, as in {{{{ and }}}}, in {text!r}")
-        name = FIELD.sub(r"\1", inside)
-        if name in variables:
-            try:
-                return whole.format_map(variables)
-            except (ValueError, LookupError, TypeError, AttributeError) as error:
-                raise ValueError(f"cannot fill in {whole}: {error}") from error
-        if NAME.fullmatch(name):
+        if inside in variables:
+            return str(variables[inside])
+        if NAME.fullmatch(inside):
             raise ValueError(
-                f"the variable {name!r} is not in scaled or fixed, which have "
+                f"the variable {inside!r} is not in scaled or fixed, which have "
                 f"{', '.join(variables) or 'none'}. If you mean the braces, write {{{whole}}}"
             )
         return f"{{{expand(inside, variables)}}}"

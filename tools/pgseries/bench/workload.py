@@ -13,8 +13,7 @@ from pgseries.bench.options import Backup
 from pgseries.bench.template import expand
 from pgseries.server import cluster
 
-Setting = str | int | float | bool
-Value = Setting | list[Any] | dict[str, Any]
+Value = str | int | float | bool
 
 SETTINGS = {
     "shared_buffers": "2GB",
@@ -64,7 +63,7 @@ class Definition(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     )
     scaled: dict[str, int | float] = field(default_factory=dict)
     fixed: dict[str, Value] = field(default_factory=dict)
-    settings: dict[str, Setting] = field(default_factory=dict)
+    settings: dict[str, Value] = field(default_factory=dict)
 
 
 @dataclasses.dataclass(frozen=True)
