@@ -1,13 +1,12 @@
 """Finding and reading workloads' TOML files, and saying what is wrong with one."""
 
 import fnmatch
-import re
 import tomllib
 from collections.abc import Iterable
 from difflib import get_close_matches
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, get_args, get_origin
 
 import msgspec
 from msgspec.structs import asdict
@@ -69,24 +68,32 @@ def flatten(table: dict[str, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
-def explain(error: msgspec.ValidationError, values: dict[str, Any]) -> str:
-    """Add what msgspec leaves out: the keys that there are, and which entry of a table it was."""
-    message = str(error).replace("`$.", "`")
+def require_type(name: str, value: object, wanted: Any) -> None:
+    try:
+        msgspec.convert(value, wanted)
+    except msgspec.ValidationError as error:
+        raise ValueError(f"{name}: {error}") from error
+
+
+def convert(values: dict[str, Any]) -> Definition:
+    """Each key, and each entry of a table, is checked alone, so that an error can name it."""
     keys = {key.name: key for key in msgspec.structs.fields(Definition)}
-    if unknown := re.search(r"unknown field `(.*)`", message):
-        return f"unknown key `{unknown[1]}`. {suggest(unknown[1], keys)}"
-    if missing := re.search(r"missing required field `(.*)`", message):
-        wanted = "a string" if keys[missing[1]].type is str else "a list of command lines"
-        return f"`{missing[1]}` is missing. It takes {wanted}."
-    if "Invalid enum value" in message and "`stop`" in message:
-        return f"stop must be idle or clean, not {values['stop']!r}"
-    if table := re.search(r"`(\w+)\[\.\.\.\]", message):
-        for name, value in values[table[1]].items():
-            try:
-                msgspec.convert({name: value}, keys[table[1]].type)
-            except msgspec.ValidationError:
-                return message.replace("[...]", f".{name}", 1)
-    return message
+    for name, value in values.items():
+        if name not in keys:
+            raise ValueError(f"unknown key `{name}`. {suggest(name, keys)}")
+        wanted = keys[name].type
+        if get_origin(wanted) is Literal and value not in get_args(wanted):
+            choices = " or ".join(filter(None, get_args(wanted)))
+            raise ValueError(f"{name} must be {choices}, not {value!r}")
+        if get_origin(wanted) is dict and isinstance(value, dict):
+            for entry in value:
+                require_type(f"{name}.{entry}", value[entry], get_args(wanted)[1])
+        require_type(name, value, wanted)
+    for name, key in keys.items():
+        if key.required and name not in values:
+            wanted = "a string" if key.type is str else "a list of command lines"
+            raise ValueError(f"`{name}` is missing. It takes {wanted}.")
+    return msgspec.convert(values, Definition)
 
 
 def pgbench_lines(workload: Workload) -> dict[str, str]:
@@ -169,21 +176,19 @@ def without_reserved(workload: Workload) -> Workload:
 
 def read(path: Path, installs: Iterable[Path] = ()) -> Workload:
     """`installs` are the user's bin folders, which may have more programs than a build."""
-    path, invalid = path.parent.resolve() / path.name, "is not a valid workload"
+    path = path.parent.resolve() / path.name
     try:
         values = tomllib.loads(user_files.read(path))
         for key in ("settings", "sweep"):
             if isinstance(values.get(key), dict):
                 values[key] = flatten(values[key])
-        workload = Workload(path=path, **asdict(msgspec.convert(values, Definition)))
+        workload = Workload(path=path, **asdict(convert(values)))
         check_keys(workload)
         for series in workload.series().values():
             for case in series:
                 check_texts(case, list(installs))
-    except msgspec.ValidationError as error:
-        raise Failure(f"{path} {invalid}: {explain(error, values)}") from error
     except ValueError as error:
-        raise Failure(f"{path} {invalid}: {error}") from error
+        raise Failure(f"{path} is not a valid workload: {error}") from error
     return without_reserved(workload)
 
 
