@@ -4,9 +4,10 @@ import sys
 
 import pytest
 
+from pgseries.main import DISK_FULL
 from pgseries.series import source
 from pgseries.system import account, paths, shell
-from pgseries.system.ui import DISK_FULL, Failure
+from pgseries.system.ui import Failure
 
 
 def test_download_is_cached(project, site):
@@ -65,7 +66,7 @@ def test_full_disk(project):
     done = subprocess.run(command, env=project.env, capture_output=True, text=True, check=False)
     assert (done.returncode, done.stderr) == (1, f"pgseries: {DISK_FULL}\n")
 
-    with pytest.raises(Failure, match=DISK_FULL):
+    with pytest.raises(Failure, match="echo: write error: No space left on device"):
         shell.output(["sh", "-c", "env LC_ALL=C echo x >/dev/full"])
 
 

@@ -9,8 +9,9 @@ import sys
 import click
 
 from pgseries.cli import cli
-from pgseries.system.ui import DISK_FULL, Failure
+from pgseries.system.ui import Failure
 
+DISK_FULL = "The disk is full. Free some space and run the command again."
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
 
 

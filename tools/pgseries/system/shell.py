@@ -2,7 +2,6 @@
 
 import os
 import select
-import shutil
 import signal
 import subprocess
 import time
@@ -12,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from pgseries.system import account, paths
-from pgseries.system.ui import DISK_FULL, Failure, step
+from pgseries.system.ui import Failure, step
 
 Command = Sequence[str | Path]
 
@@ -32,10 +31,7 @@ class ExitStatus(Failure):
 
 def failure(what: str, output: str, log: Path | None = None) -> Failure:
     """Explain a failed program by the last lines that it printed."""
-    full = "No space left on device" in output or (
-        log is not None and shutil.disk_usage(log.parent).free < 2**20
-    )
-    lines = [DISK_FULL] if full else [f"  {x[:500]}" for x in output.strip().splitlines()[-12:]]
+    lines = [f"  {line[:500]}" for line in output.strip().splitlines()[-12:]]
     return Failure("\n".join([f"{what} failed.", *lines, *([f"Log: {log}"] if log else [])]))
 
 

@@ -9,7 +9,6 @@ from rich.text import Text
 
 console = Console(highlight=False, markup=False, soft_wrap=True)
 
-DISK_FULL = "The disk is full. Free some space and run the command again."
 HEARTBEAT_SECONDS = 30
 
 
