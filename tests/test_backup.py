@@ -188,7 +188,7 @@ def backup_start(dba, archive):
         ("gap", "lacks WAL: .* has {middle}, though the archive goes on with {last}"),
         ("gap by command", "has {middle}, though .* {last}.\n(?s:.*){middle}.*No such file"),
         ("no archive", "lacks WAL: it has no {first}.*\n.*--archive"),
-        ("short", "{middle} has 100 bytes, not 1048576"),
+        ("short", "{middle} has 100 bytes, not 1048576. If it is compressed .* --restore-command"),
         ("foreign", "{middle} is from another cluster"),
         ("full", "Not enough space for a restore up to {first}"),
         ("only in pg_wal", "No WAL from {first} on came from .*my archive"),
@@ -354,7 +354,7 @@ def test_tar_that_is_cut_short(dba, mine):
 @pytest.mark.parametrize(
     ("name", "program"),
     [
-        ("{}", "gzip"),
+        ("{}.gz", "gzip"),
         ("0000000100000000/{}-" + "a" * 40 + ".zst", "zstd"),
         ("{}.lz4", "lz4"),
         ("{}.xz", "xz"),

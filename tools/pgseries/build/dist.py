@@ -11,6 +11,9 @@ from pgseries.server import cluster
 from pgseries.system import packages, paths, shell
 from pgseries.system.ui import console, step
 
+# The programs and shared libraries of an install.
+LINKED = ("bin/*", "lib/**/*.so", "lib/*.so.*", "lib/**/test/regress/*", "lib/**/test/isolation/*")
+
 
 def marked_series() -> str:
     return flavors.marked(git.git("rev-parse", "HEAD^{tree}"))
@@ -28,8 +31,8 @@ def pack_source(name: str, target: Path) -> None:
 
 def make_relocatable(prefix: Path) -> None:
     """PostgreSQL finds its own files, but the loader and pkg-config have absolute paths."""
-    for path in [*prefix.glob("bin/*"), *prefix.glob("lib/**/*")]:
-        if path.is_file() and not path.is_symlink() and path.read_bytes().startswith(b"\x7fELF"):
+    for path in (path for pattern in LINKED for path in prefix.glob(pattern)):
+        if not path.is_symlink():
             up = "../" * len(path.parent.relative_to(prefix).parts)
             shell.output(["patchelf", "--set-rpath", f"$ORIGIN/{up}lib", path])
     for path in prefix.glob("lib/pkgconfig/*.pc"):

@@ -13,7 +13,8 @@ from pgseries.system.ui import Failure
 
 # As cp, pg_receivewal, Barman and pgBackRest name them.
 NAME = re.compile(
-    r"([0-9A-F]{24}|[0-9A-F]{8}\.history)(-[0-9a-f]{40})?(\.(partial|gz|lz4|zstd?|xz|bz2))*"
+    r"([0-9A-F]{24}|[0-9A-F]{8}\.history)(-[0-9a-f]{40})?"
+    rf"(\.partial|{compression.ENDING})*"
 )
 
 

@@ -25,7 +25,7 @@ FOLDERS = """
 """
 COPIED = {*FILES, *(folder.partition("/")[0] for folder in FOLDERS.split())}
 MAP = "tablespace_map"
-TAR = re.compile(r"(base|pg_wal|\d+)\.tar(\.(gz|lz4|zst|xz|bz2))?")
+TAR = re.compile(rf"(base|pg_wal|\d+)\.tar({compression.ENDING})?")
 BLOCK = 4096  # that a file or a folder takes beyond its size, at most
 
 

@@ -13,6 +13,10 @@ from pgseries.system.ui import Failure
 
 SEGMENT_NAME = re.compile(r"[0-9A-F]{24}")
 SYSTEM_ID = struct.Struct("=24xQ")  # in a segment's first page
+UNPACK = (
+    "If it is compressed and has no ending such as .gz, give a --restore-command that unpacks it, "
+    "such as 'gzip -dc <FOLDER/%f >%p'."
+)
 
 
 def position(lsn: str) -> int:
@@ -79,7 +83,7 @@ class Wal:
             if not switches(path):  # or a command that never fails would keep us here for ever
                 raise Failure(
                     f"{path.name} is no timeline history. A restore command must fail for a file "
-                    "that the archive lacks."
+                    f"that the archive lacks. {UNPACK}"
                 )
             timeline += 1
         history = self.find(f"{timeline:08X}.history") if timeline > 1 else None
@@ -95,7 +99,9 @@ class Wal:
 
     def require_sound(self, path: Path) -> None:
         if (size := path.stat().st_size) != self.segment_size:
-            raise Failure(f"The archive's {path.name} has {size} bytes, not {self.segment_size}.")
+            raise Failure(
+                f"The archive's {path.name} has {size} bytes, not {self.segment_size}. {UNPACK}"
+            )
         with path.open("rb") as file:
             (system,) = SYSTEM_ID.unpack(file.read(SYSTEM_ID.size))
         if system not in (0, int(self.control["Database system identifier"])):
