@@ -1,5 +1,6 @@
 """The user's settings file, and the settings that a scratch server keeps for itself."""
 
+import os
 from dataclasses import replace
 from pathlib import Path
 
@@ -62,6 +63,11 @@ def test_settings_saved_on_windows(read, tmp_path):
     assert read(tmp_path / "my.conf") == expected
 
 
+def test_settings_in_another_encoding_keep_their_bytes(read, tmp_path):
+    (tmp_path / "my.conf").write_bytes(b"# Gr\xfc\xdfe\nsearch_path = 'caf\xe9'\n")
+    assert os.fsencode(read(tmp_path / "my.conf")["search_path"]) == b"caf\xe9"
+
+
 @pytest.mark.parametrize(
     "name",
     ["data_directory", "External_PID_File", "archive_command", "log_directory", "primary_conninfo"],
@@ -87,7 +93,7 @@ def test_no_setting_takes_effect_while_the_file_is_read(server, tmp_path):
         (b"jit = off\nsearch_path = a,b\n", "line 2"),
         (b"include 'my.conf'", "includes itself"),
         (b"include_dir 'absent'", "no folder"),
-        ("jit = off".encode("utf-16"), "not UTF-8"),
+        ("jit = off".encode("utf-16"), "line 1: .* as UTF-8 text"),
     ],
 )
 def test_bad_settings_file_is_named(read, tmp_path, content, message):

@@ -14,7 +14,7 @@ from pgseries.bench.workload import Workload
 from pgseries.build import flavors
 from pgseries.server import cluster, settings
 from pgseries.server.options import usable
-from pgseries.system import packages, paths, user_files, volume, write_guard
+from pgseries.system import packages, paths, volume, write_guard
 from pgseries.system.option_types import split
 from pgseries.system.ui import Failure, console
 
@@ -91,7 +91,6 @@ def bench(workloads: list[Workload], compared: Sides, storage: Storage, rounds: 
         return sides.named(own) if own else flavors.build(flavor)
 
     if compared.conf:
-        user_files.read(compared.conf)
         reader = install(sides.flavor_of(workloads[0].flavors[0])).bin
         values = settings.read(compared.conf, reader, directory)
         workloads = [replace(each, settings=each.settings | values) for each in workloads]

@@ -24,11 +24,14 @@ LEFT_OUT = re.compile(
 # it takes no byte order mark. With a prefix, the directives are listed like settings.
 INCLUDE = re.compile(r"(?im)^[ \t]*(?=include(_dir|_if_exists)?(?![\w.]))")
 PREFIX = "pgseries."
+KEEP_BYTES = "surrogateescape"  # the server gives its configuration no encoding, so neither do we
 MAX_DEPTH = 10  # of includes, as in PostgreSQL
 # Even if it were told to reload, the server would take nothing from a file with an unknown name.
 UNKNOWN = "pgseries_apply_nothing"
+# In hexadecimal, since psql would drop the bytes that are not UTF-8.
 ENTRIES = f"""
-SELECT coalesce(json_agg(json_build_array(sourceline, name, setting) ORDER BY seqno), '[]')
+SELECT encode(textsend(coalesce(
+    json_agg(json_build_array(sourceline, name, setting) ORDER BY seqno), '[]')::text), 'hex')
 FROM pg_file_settings WHERE name IS DISTINCT FROM '{UNKNOWN}'
 """
 
@@ -38,22 +41,25 @@ def parse(
 ) -> dict[str, str]:
     """The settings of a file and of those that it includes. It overwrites the server's own file.
 
-    `unread` is for files that the user cannot mend, as in a backup. They may be in any encoding,
-    and what cannot be read is added to the list.
+    `unread` is for files that the user cannot mend, as in a backup. Those that cannot be read
+    are added to the list.
     """
     if depth > MAX_DEPTH:
         raise Failure(f"{path} includes itself, or its includes are nested too deeply.")
     if unread is not None and not os.access(path, os.R_OK):
         unread.append(path)
         return {}
-    text = user_files.read(path) if unread is None else path.read_text("utf-8-sig", "replace")
+    text = user_files.read(path, KEEP_BYTES)
     copy = Path(server.sql("SHOW config_file"))
-    copy.write_text(f"{INCLUDE.sub(PREFIX, text)}\n{UNKNOWN} = on\n", "utf-8")
+    copy.write_text(f"{INCLUDE.sub(PREFIX, text)}\n{UNKNOWN} = on\n", "utf-8", KEEP_BYTES)
     found: dict[str, str] = {}
-    for number, name, value in json.loads(server.sql(ENTRIES)):
+    entries = bytes.fromhex(server.sql(ENTRIES)).decode("utf-8", KEEP_BYTES)
+    for number, name, value in json.loads(entries):
         if name is None:  # a syntax error
             line = text.split("\n")[number - 1].strip()
-            raise Failure(f"{path}, line {number}: expected name = 'value', not {line[:80]!r}.")
+            raise Failure(
+                f"{path}, line {number}: expected name = 'value' as UTF-8 text, not {line[:80]!r}."
+            )
         name, other = name.lower(), path.parent / value
         if name == f"{PREFIX}include_dir":
             if unread is not None and not os.access(other, os.R_OK):

@@ -5,10 +5,10 @@ from pathlib import Path
 from pgseries.system.ui import Failure
 
 
-def read(path: Path) -> str:
+def read(path: Path, errors: str = "strict") -> str:
     """The text, without a byte order mark and with plain line ends."""
     try:
-        return path.read_text("utf-8-sig")
+        return path.read_text("utf-8-sig", errors)
     except UnicodeDecodeError as error:
         raise Failure(f"{path} is not UTF-8 ({error}). Save it as UTF-8.") from error
     except OSError as error:
