@@ -3,12 +3,12 @@
 import random
 import re
 import shutil
-import struct
 from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
 
+from pgseries.bench.backup.pages import contents
 from pgseries.server import cluster
 from pgseries.system import shell
 
@@ -33,18 +33,11 @@ def copy(source, target):
 
 
 def pages(path):
-    """A fork's pages, without the bytes that nothing reads and the checksum that covers them."""
-    content = path.read_bytes()
+    """A fork's pages. The maps use the whole page, so nothing of theirs is masked."""
+    content, is_map = path.read_bytes(), path.name.endswith(("_fsm", "_vm"))
     for start in range(0, len(content), 8192):
-        page = bytearray(content[start : start + 8192])
-        lower, upper, special = struct.unpack_from("HHH", page, 12)
-        if path.name.endswith(("_fsm", "_vm")):
-            lower = upper  # the maps use the whole page
-        elif special == 8192:
-            for (pointer,) in struct.iter_unpack("I", page[24:lower]):
-                end = (pointer & 0x7FFF) + (length := pointer >> 17)
-                page[end : end + -length % 8] = bytes(-length % 8)  # a heap tuple's padding
-        yield page[:8] + page[10:lower] + page[upper:]
+        page = content[start : start + 8192]
+        yield page if is_map else contents(page)
 
 
 def run_regression_suite(bin_dir, data, isolation=False, **settings):
