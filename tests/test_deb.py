@@ -152,7 +152,8 @@ def test_a_change_beside_a_hunk_is_merged(debian):
 def test_a_conflict_names_the_patch_the_file_and_a_way_on(debian):
     command = ["dist", "--deb", "--release", release(debian, c="theirs\n")[1]]
     output = debian.run(*command, status=1)
-    assert "patches/one/0002-Add-c.patch conflicts with PostgreSQL 1.1 in:\n  c.c\n" in output
+    assert "patches/one/0002-Add-c.patch conflicts with PostgreSQL 1.1:\n" in output
+    assert "c.c: patch does not apply" in output
     assert "--without one" in output
     assert not (debian.root / "dist").exists()
     assert "left out: one." in debian.run(*command, "--without", "one")
@@ -162,7 +163,9 @@ def test_a_conflict_names_the_patch_the_file_and_a_way_on(debian):
 def test_what_builds_on_a_topic_goes_with_it(debian):
     (debian.patches / "two/README.md").write_text("# Two\n\nBuilds on: one\n")
     command = ["dist", "--deb", "--release", release(debian, a="theirs\n")[1]]
-    assert "the topic one and what builds on it (two)" in debian.run(*command, status=1)
+    output = debian.run(*command, status=1)
+    assert "conflicts with PostgreSQL 1.1:\n  a.c\n" in output
+    assert "the topic one and what builds on it (two)" in output
     assert "No patch of the series is left" in debian.run(*command, "--without=one", status=1)
 
 

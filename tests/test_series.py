@@ -73,7 +73,10 @@ def test_patch_that_does_not_apply(series):
     head = series.git("rev-parse", "HEAD")
     patch = series.patches / "two/0001-Change-b.patch"
     patch.write_text(patch.read_text().replace("\n-b.c", "\n-other"))
-    assert "two/0001-Change-b.patch does not apply" in series.run("apply", status=1)
+    output = series.run("apply", status=1)
+    assert "two/0001-Change-b.patch does not apply" in output
+    assert "b.c: patch does not apply" in output
+    assert "git am" not in output  # whose worktree is gone
     assert series.git("rev-parse", "HEAD") == head
     assert series.git("status", "--short") == ""
 

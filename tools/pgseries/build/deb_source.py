@@ -48,15 +48,16 @@ def with_debians_patches(release: Release, folder: Path, without: list[str]) -> 
     tree, kept = release.tree, []
     for name in (name for name in names if f"debian/{name}" not in without):
         try:
-            tree = port.apply(tree, folder / name, "--unidiff-zero")
+            tree = git.tree_with([folder / name], "--unidiff-zero", base=tree)
             kept.append(name)
-        except port.Conflict as conflict:
+        except git.Conflict as conflict:
             try:
-                port.apply(tree, folder / name, "--reverse")
-            except port.Conflict:
+                git.tree_with([folder / name], "--reverse", base=tree)
+            except git.Conflict:
                 raise Failure(
                     f"Debian's patch {name} conflicts with PostgreSQL {release.version}:\n"
-                    f"{conflict}\nGive --release the .dsc of Debian's package of that release. "
+                    f"{conflict.causes}\n"
+                    "Give --release the .dsc of Debian's package of that release. "
                     f"Or, if the patch is no longer needed, add: --without debian/{name}"
                 ) from conflict
             console.print(f"PostgreSQL {release.version} already has Debian's patch {name}.")

@@ -82,16 +82,33 @@ def scratch() -> Iterator[Path]:
         yield Path(folder)
 
 
-def tree_with(patches: list[Path]) -> str:
-    """The tree that the patches make of the release."""
+class Conflict(Failure):
+    """A patch does not apply. `causes` lists the files that did not merge, or what git said."""
+
+    def __init__(self, patch: Path, causes: list[str]) -> None:
+        self.causes = "\n".join(f"  {cause}" for cause in dict.fromkeys(causes))
+        super().__init__(f"Cannot apply {patch}:\n{self.causes}")
+
+
+def tree_with(patches: list[Path], *options: str, base: str = UPSTREAM) -> str:
+    """The tree that the patches make of another. The options are those of `git apply`."""
     with scratch() as folder:
         index = folder / "index"
-        git("read-tree", UPSTREAM, GIT_INDEX_FILE=index)
+        git("read-tree", base, GIT_INDEX_FILE=index)
         for patch in patches:
             try:
-                git("apply", "--cached", patch, GIT_INDEX_FILE=index)
+                git(
+                    "apply",
+                    "--cached",
+                    "--whitespace=nowarn",
+                    *options,
+                    patch,
+                    GIT_INDEX_FILE=index,
+                )
             except shell.ExitStatus as error:
-                raise Failure(f"Cannot apply {patch}: {error}") from error
+                unmerged = git("ls-files", "--unmerged", GIT_INDEX_FILE=index).splitlines()
+                files = [line.partition("\t")[2] for line in unmerged]
+                raise Conflict(patch, files or error.printed.splitlines()) from error
         return git("write-tree", GIT_INDEX_FILE=index)
 
 

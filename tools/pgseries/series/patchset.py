@@ -92,13 +92,13 @@ def assemble(base: str, names: list[str]) -> str:
                 topic = Path(name).parent.name
                 git("commit", "--allow-empty", "-m", f"topic: {topic}", cwd=folder)
             try:
-                git("am", "--committer-date-is-author-date", paths.PATCHES / name, cwd=folder)
-            except Failure as error:
-                causes = re.findall(r"^ *((?:error|fatal|Patch \w+).*)", str(error), re.MULTILINE)
-                if not causes:
-                    raise
+                # Git's advice would be about the scratch worktree.
+                am = ["-c", "advice.amWorkDir=false", "am", "--committer-date-is-author-date"]
+                git(*am, "--quiet", "--resolvemsg=", paths.PATCHES / name, cwd=folder)
+            except shell.ExitStatus as error:
+                causes = [f"  {line}" for line in error.printed.splitlines() if line]
                 advice = "postgres/ is unchanged. Mend the patch, or restore it with git restore."
-                lines = [f"patches/{name} does not apply.", *(f"  {c}" for c in causes), advice]
+                lines = [f"patches/{name} does not apply.", *causes, advice]
                 raise Failure("\n".join(lines)) from error
         return git("rev-parse", "HEAD", cwd=folder)
 

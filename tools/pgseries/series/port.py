@@ -1,6 +1,5 @@
 """Merging the series into another tree, with patches/ and the branch untouched."""
 
-import re
 import sys
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,34 +7,15 @@ from pathlib import Path
 import click
 
 from pgseries.series import topics
-from pgseries.series.git import git, scratch
-from pgseries.system import paths, shell
+from pgseries.series.git import Conflict, tree_with
+from pgseries.system import paths
 from pgseries.system.ui import Failure, console, step
-
-
-class Conflict(Failure):
-    """A patch does not apply. The message lists the files, or else what git said."""
 
 
 @dataclass(frozen=True)
 class Merged:
     patch: Path
     tree: str  # with this patch and those before it
-
-
-def apply(tree: str, patch: Path, *options: str) -> str:
-    with scratch() as folder:
-        index = folder / "index"
-        git("read-tree", tree, GIT_INDEX_FILE=index)
-        try:
-            git("apply", "--cached", "--whitespace=nowarn", *options, patch, GIT_INDEX_FILE=index)
-        except shell.ExitStatus as error:
-            unmerged = git("ls-files", "--unmerged", GIT_INDEX_FILE=index).splitlines()
-            files = [line.partition("\t")[2] for line in unmerged]
-            files += re.findall(r"(?m)^error: (\S+): ", error.printed)  # not even merged
-            causes = dict.fromkeys(files or [error.printed.strip()])
-            raise Conflict("\n".join(f"  {cause}" for cause in causes)) from error
-        return git("write-tree", GIT_INDEX_FILE=index)
 
 
 def with_dependents(topic: str) -> list[str]:
@@ -68,13 +48,14 @@ def merge(base: str, without: list[str], onto: str) -> list[Merged]:
         try:
             with step(f"Applying the topic {topic}"):
                 for patch in topics.patches(topic):
-                    if (tree := apply(merged[-1].tree, patch, "--3way")) != merged[-1].tree:
+                    tree = tree_with([patch], "--3way", base=merged[-1].tree)
+                    if tree != merged[-1].tree:
                         merged.append(Merged(patch, tree))
                     else:
                         console.print(f"{onto} already has {patch.relative_to(paths.DATA)}.")
         except Conflict as conflict:
             name = patch.relative_to(paths.DATA)
-            offer_to_leave_out(topic, f"{name} conflicts with {onto} in:\n{conflict}")
+            offer_to_leave_out(topic, f"{name} conflicts with {onto}:\n{conflict.causes}")
             left_out.update(with_dependents(topic))
             del merged[start:]
     return merged[1:]
