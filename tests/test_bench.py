@@ -1,7 +1,6 @@
 import re
 import signal
 import subprocess
-import time
 from pathlib import Path
 
 import pytest
@@ -14,6 +13,7 @@ from pgseries.bench.kinds import KINDS, recovery
 from pgseries.bench.options import Rounds
 from pgseries.build.flavors import Install
 from pgseries.server import cluster
+from pgseries.system import deadline, shell
 from pgseries.system.ui import Failure
 
 pytest_plugins = ["bench_fixtures"]
@@ -182,9 +182,12 @@ def test_interrupt_leaves_nothing(number, project, patched_bin, open_dir):
     scratch = open_dir / "scratch"
     command = project.command("bench", "-w", "endless", "--dir", scratch, built=patched_bin)
     with subprocess.Popen(command, env=project.env, stderr=subprocess.PIPE, text=True) as process:
-        while not (busy := list(scratch.glob("*/*/master/busy"))):
+
+        def find_busy():
             assert process.poll() is None, process.stderr.read()
-            time.sleep(0.05)
+            return list(scratch.glob("*/*/master/busy"))
+
+        busy = deadline.until(find_busy, "the workload", shell.QUICK)
         server = busy[0].with_name("postmaster.pid").read_text().split()[0]
         process.send_signal(number)
         assert process.communicate()[1].strip().startswith("pgseries: Interrupted.")

@@ -5,8 +5,8 @@ from contextlib import contextmanager
 
 import pytest
 
-from pgseries.server import cluster, deadline
-from pgseries.system import shell
+from pgseries.server import cluster
+from pgseries.system import deadline, shell
 from pgseries.system.ui import Failure
 
 pytestmark = pytest.mark.world

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from pgseries.server import cluster, deadline
-from pgseries.system import shell
+from pgseries.server import cluster
+from pgseries.system import deadline, shell
 
 pytestmark = pytest.mark.world
 

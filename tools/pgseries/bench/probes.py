@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from pgseries.server import cluster, deadline
-from pgseries.system import shell
+from pgseries.server import cluster
+from pgseries.system import deadline, shell
 from pgseries.system.ui import Failure
 
 

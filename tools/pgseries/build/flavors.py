@@ -9,12 +9,13 @@ import re
 import shlex
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import IO
 
 from pgseries.series import git, patchset, topics
-from pgseries.system import account, packages, paths, shell
+from pgseries.system import account, deadline, packages, paths, shell
 from pgseries.system.ui import Failure, console
 
 BARE = "--libdir=lib -Ddebug=false -Dc_args=-g1 -Dauto_features=disabled"
@@ -113,17 +114,22 @@ def step(title: str, home: str, *commands: shell.Command, **env: str) -> str:
     return shell.logged(title, log, *commands, cwd=work / "obj", env=env, unprivileged=True)
 
 
+def try_lock(file: IO[str]) -> bool:
+    try:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
 @contextmanager
 def locked(home: str) -> Iterator[Path]:
     """Take turns with other commands in build/work/HOME."""
     what = f"another pgseries command to finish with {work_dir(home)}"
     with (work_dir(home) / "lock").open("w") as lock:
-        for attempt, _ in enumerate(shell.polling(what, shell.LONG)):
-            with suppress(BlockingIOError):
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                break
-            if attempt == 0:
-                console.print(f"Waiting for {what}.")
+        if not try_lock(lock):
+            console.print(f"Waiting for {what}.")
+            deadline.until(lambda: try_lock(lock), what, shell.LONG, every=0.05)
         yield work_dir(home)
 
 

@@ -15,8 +15,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from pgseries.server import deadline
-from pgseries.system import account, shell, write_guard
+from pgseries.system import account, deadline, shell, write_guard
 from pgseries.system.ui import Failure
 
 PSQL = ["psql", "--no-psqlrc", "--quiet", "--no-align", "--tuples-only", "-v", "ON_ERROR_STOP=1"]

@@ -36,16 +36,7 @@ def failure(what: str, output: str, log: Path | None = None) -> Failure:
 
 
 def overdue(what: str, seconds: float) -> Failure:
-    return Failure(f"Gave up waiting for {what} after {seconds:g} s.")
-
-
-def polling(what: str, seconds: float) -> Iterator[None]:
-    """Pace a loop that waits for something, and fail if it is not left in time."""
-    deadline = time.monotonic() + seconds
-    while time.monotonic() < deadline:
-        yield
-        time.sleep(0.05)
-    raise overdue(what, seconds)
+    return Failure(f"Gave up waiting for {what} after {round(seconds, 1):g} s.")
 
 
 @contextmanager

@@ -8,13 +8,12 @@ import os
 import shutil
 import struct
 import tempfile
-import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from pgseries.system import account, packages, shell
+from pgseries.system import account, deadline, packages, shell
 from pgseries.system.ui import Failure, console, step
 
 SIZE = 12 * 2**30
@@ -48,12 +47,13 @@ class Volume:
             setting.write_text(before)
 
     def unmount(self) -> None:
-        # A process that was just killed can hold files for a moment.
-        for _ in range(100):
-            if not self.path.is_mount() or shell.succeeds(["umount", self.path]):
-                return
-            time.sleep(0.1)
-        shell.output(["umount", "--lazy", self.path], timeout=shell.QUICK)
+        def is_gone() -> bool:
+            return not self.path.is_mount() or shell.succeeds(["umount", self.path])
+
+        try:  # a process that was just killed can hold files for a moment
+            deadline.until(is_gone, f"{self.path} to be free", 10, every=0.1)
+        except Failure:
+            shell.output(["umount", "--lazy", self.path], timeout=shell.QUICK)
 
     def cut_power(self, journal: bool = False) -> None:
         """Discard all that has not reached the device, and mount what is left.
@@ -107,11 +107,10 @@ def serve_throttled(image: Path, stack: ExitStack) -> Path:
         process = stack.enter_context(
             shell.spawn(command, cwd=image.parent, stdout=file, stderr=file)
         )
-        for _ in shell.polling(f"{command[0]} to start", shell.QUICK):
-            if product.exists():
-                return
-            if process.poll() is not None:
-                raise shell.failure(command[0], log.read_text())
+        what = f"{command[0]} to start"
+        deadline.until(lambda: product.exists() or process.poll() is not None, what, shell.QUICK)
+        if not product.exists():
+            raise shell.failure(command[0], log.read_text())
 
     serve(
         image.with_name("pid"),

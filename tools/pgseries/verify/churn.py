@@ -7,8 +7,8 @@ from contextlib import ExitStack, contextmanager
 from itertools import zip_longest
 from pathlib import Path
 
-from pgseries.server import cluster, deadline
-from pgseries.system import paths, shell
+from pgseries.server import cluster
+from pgseries.system import deadline, paths, shell
 from pgseries.system.ui import Failure
 
 SCRIPTS = paths.DATA / "bench" / "crash"

@@ -14,8 +14,8 @@ from functools import partial
 from pathlib import Path
 
 from pgseries.build import flavors
-from pgseries.server import cluster, deadline
-from pgseries.system import paths, shell, volume
+from pgseries.server import cluster
+from pgseries.system import deadline, paths, shell, volume
 from pgseries.system.ui import Failure, console, step
 from pgseries.verify import churn, crash_phases
 from pgseries.verify.crash_phases import Phase
@@ -146,6 +146,10 @@ def check(server: cluster.Server, acknowledged: Commits, scripts: Path) -> None:
     check_accounts(server, scripts)
 
 
+def is_stopped(pid: int) -> bool:
+    return "(stopped)" in Path(f"/proc/{pid}/status").read_text()
+
+
 def kill_replay_worker(server: cluster.Server) -> bool:
     """Kill one if there is one. The postmaster then ends the other processes, and exits."""
     for child in cluster.children_of(server.process.pid):
@@ -153,11 +157,9 @@ def kill_replay_worker(server: cluster.Server) -> bool:
             if b"WAL replay worker" not in Path(f"/proc/{child}/cmdline").read_bytes():
                 continue
             os.kill(child, signal.SIGSTOP)  # it could be about to exit by itself
-            status = Path(f"/proc/{child}/status")
-            for _ in shell.polling("a worker to stop", shell.QUICK):
-                if "(stopped)" in status.read_text():
-                    os.kill(child, signal.SIGKILL)
-                    return True
+            deadline.until(partial(is_stopped, child), "a worker to stop", shell.QUICK)
+            os.kill(child, signal.SIGKILL)
+            return True
     return False
 
 

@@ -14,8 +14,8 @@ from dataclasses import dataclass, field
 from enum import Enum
 from pathlib import Path
 
-from pgseries.server import cluster, deadline
-from pgseries.system import account, paths, volume
+from pgseries.server import cluster
+from pgseries.system import account, deadline, paths, volume
 from pgseries.system.ui import Failure, console, step
 from pgseries.verify import churn, crash, crash_opening, crash_phases
 

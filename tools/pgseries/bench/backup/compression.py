@@ -8,8 +8,7 @@ from functools import cache
 from pathlib import Path
 from typing import IO
 
-from pgseries.server import deadline
-from pgseries.system import packages, shell
+from pgseries.system import deadline, packages, shell
 
 # By a file's ending: the program that reads it, and Debian's package of that.
 PROGRAMS = {

@@ -10,7 +10,8 @@ from pgseries.bench.kinds.recovery import REDO_DONE, REDO_STARTS, Recovery, bloc
 from pgseries.bench.pgbench import commits_by_second, log_options, read_log
 from pgseries.bench.probes import drop_from_cache, perf_record, private_mb
 from pgseries.bench.trial import Sample
-from pgseries.server import cluster, deadline
+from pgseries.server import cluster
+from pgseries.system import deadline
 
 POLL = 0.005
 # The startup process's first line, however the server was stopped.

@@ -5,7 +5,8 @@ from typing import ClassVar
 
 from pgseries.bench.probes import drop_from_cache, perf_record, pin, private_mb
 from pgseries.bench.trial import Sample, Trial
-from pgseries.server import cluster, deadline
+from pgseries.server import cluster
+from pgseries.system import deadline
 
 REDO_STARTS = r"(?m)^(\S+) \[(\d+)\] LOG:  redo starts at"
 REDO_DONE = r"(?m)^(\S+) .*redo done .* user: (\S+) s, system: (\S+) s"

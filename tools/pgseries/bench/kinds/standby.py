@@ -15,8 +15,8 @@ from pgseries.bench.pgbench import failures
 from pgseries.bench.probes import perf_record, pin, prewarm, private_mb
 from pgseries.bench.trial import Sample, Trial
 from pgseries.bench.workload import Value
-from pgseries.server import cluster, deadline
-from pgseries.system import shell
+from pgseries.server import cluster
+from pgseries.system import deadline, shell
 
 POINTS = 50  # of a run's curve that are saved
 

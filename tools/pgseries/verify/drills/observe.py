@@ -73,11 +73,14 @@ def without_offset(name: str) -> str:
 def loose_files(site: Site, node: Node) -> list[str]:
     """Signal, label, history, temporary, lock and staging files, and whatever else is unusual."""
     began, wal = time.monotonic(), node.data / "pg_wal"
-    for _ in site.polling("temporary files to go"):
-        names = [n for n in os.listdir(wal) if not (SEGMENT_NAME.fullmatch(n) or ".backup" in n)]
+    names: list[str] = []
+
+    def is_clean() -> bool:
+        names[:] = [n for n in os.listdir(wal) if not (SEGMENT_NAME.fullmatch(n) or ".backup" in n)]
         cleaning = node.state == State.PRIMARY and any(TEMPORARY in name for name in names)
-        if not cleaning or time.monotonic() > began + CLEANING_SECONDS:
-            break
+        return not cleaning or time.monotonic() > began + CLEANING_SECONDS
+
+    site.wait(is_clean, "temporary files to go")
     if node.state not in (State.PRIMARY, State.STOPPED):
         names = [name for name in names if TEMPORARY not in name]  # they may be in use
     return sorted(

@@ -4,7 +4,6 @@ A standby that is out of WAL logs so, and sleeps for a day. A signal makes it tr
 more. Thus nothing runs between the steps, and no two servers race for a file in the archive.
 """
 
-import os
 import re
 import signal
 
@@ -48,11 +47,8 @@ def settle_primary(site: Site, node: Node) -> None:
         node.recovery, node.filled, site.recovered = None, True, True
         site.note_timeline(node, node.reach.timeline)
     if node.running.get("wal_level") != "minimal":
-        for _ in site.polling(f"the archiver of {node.name}"):
-            if not any(
-                n.endswith(".ready") for n in os.listdir(node.data / "pg_wal/archive_status")
-            ):
-                break
+        status = node.data / "pg_wal/archive_status"
+        site.wait(lambda: not any(status.glob("*.ready")), f"the archiver of {node.name}")
 
 
 def has_received_all(node: Node, source: Node | None, received: Position) -> bool:
@@ -89,22 +85,26 @@ def is_at_rest(site: Site, node: Node, has_tried: bool) -> bool:
 
 def settle(site: Site, node: Node, leaving: bool = False) -> None:
     """Wait until a server is a primary, rests in recovery (unless it is `leaving`), or is gone."""
-    if not node.server:
+    if not (server := node.server):
         return
     woken = -1
     # A stream can break at any time, so the first try may have begun before this step.
     tries = len(OUT_OF_WAL.findall(node.log())) + (
         2 if node.recovery and node.recovery.source else 1
     )
-    for _ in site.polling(f"{node.name} to come to rest"):
-        if node.server.process.poll() is not None:
-            return note_refusal(node)
+
+    def has_settled() -> bool:
+        nonlocal woken
+        if server.process.poll() is not None:
+            note_refusal(node)
+            return True
         log = node.log()
         try:
             if cluster.READY in log:
-                return settle_primary(site, node)
+                settle_primary(site, node)
+                return True
             if leaving or not node.recovery:
-                continue
+                return False
             for receiver in AHEAD_OF_SOURCE.findall(log)[-1:]:  # as wal_receiver_timeout would
                 node.signal_child(receiver, signal.SIGTERM)
             startup = OUT_OF_WAL.findall(log)
@@ -112,13 +112,15 @@ def settle(site: Site, node: Node, leaving: bool = False) -> None:
                 woken = len(startup)
                 node.signal_child(startup[-1], signal.SIGHUP)
             elif crash_opening.OPEN in log:
-                if is_at_rest(site, node, len(startup) >= tries):
-                    return
+                return is_at_rest(site, node, len(startup) >= tries)
             elif len(startup) >= tries and crash_opening.CONSISTENT not in log:
                 node.reach = None
-                return
+                return True
         except Lost:
             node.disconnect()
+        return False
+
+    site.wait(has_settled, f"{node.name} to come to rest")
 
 
 def settle_standbys(site: Site) -> None:

@@ -2,11 +2,11 @@
 
 import shutil
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from pgseries.system import account, shell
+from pgseries.system import account, deadline, shell
 from pgseries.verify.drills.node import Node, Position, State, lsn_of
 from pgseries.verify.drills.steps import NODES, SETTINGS
 
@@ -73,14 +73,8 @@ class Site:
     def left(self) -> float:
         return max(self.deadline - time.monotonic(), 0.001)
 
-    def polling(self, what: str) -> Iterator[None]:
-        """As shell.polling, but until the step's deadline, and fast at first."""
-        seconds, pause = self.left(), 0.002
-        while time.monotonic() < self.deadline:
-            yield
-            time.sleep(pause)
-            pause = min(pause * 1.3, 0.05)
-        raise shell.overdue(what, round(seconds))
+    def wait(self, test: Callable[[], bool], what: str) -> None:
+        deadline.until(test, what, self.left(), every=0.05)
 
     def build(self, node: Node) -> Path:
         return self.builds[node.turn % len(self.builds)]

@@ -7,8 +7,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from pgseries.server import cluster, deadline
-from pgseries.system import account, shell
+from pgseries.server import cluster
+from pgseries.system import account, deadline, shell
 from pgseries.verify import churn
 from pgseries.verify.tools.debian import Tools
 

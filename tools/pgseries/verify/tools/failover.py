@@ -10,8 +10,8 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from pgseries.server import cluster, deadline
-from pgseries.system import account, shell
+from pgseries.server import cluster
+from pgseries.system import account, deadline, shell
 from pgseries.system.ui import Failure
 from pgseries.verify import churn
 from pgseries.verify.tools import restores

@@ -1,4 +1,4 @@
-"""Waiting for a server or a client, but never for ever."""
+"""Waiting for a condition or a process, but never for ever."""
 
 import subprocess
 import time
@@ -8,15 +8,20 @@ from typing import TypeVar
 from pgseries.system import shell
 
 T = TypeVar("T")
+FIRST_PAUSE = 0.002  # seconds
 
 
 def until(test: Callable[[], T | None], what: str, seconds: float, every: float = 0.02) -> T:
-    """Poll until the test returns something true, and return that."""
-    end = time.monotonic() + seconds
+    """Poll until the test returns something true, and return that.
+
+    Most waits are short, so the pauses start small and grow to `every`.
+    """
+    end, pause = time.monotonic() + seconds, min(FIRST_PAUSE, every)
     while not (result := test()):
         if time.monotonic() > end:
             raise shell.overdue(what, seconds)
-        time.sleep(every)
+        time.sleep(pause)
+        pause = min(pause * 1.3, every)
     return result
 
 
