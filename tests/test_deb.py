@@ -26,12 +26,12 @@ SOURCES_ONLY = """
 import shutil
 from pgseries import main
 from pgseries.build import deb, root
-from pgseries.series import source
+from pgseries.series import mirrors
 def pack(sources, work, version, order):
     shutil.rmtree(work / "out", ignore_errors=True)
     (work / "out").mkdir()
     shutil.make_archive(work / "out/sources", "tar", sources)
-deb.compile_packages, source.debian_mirrors = pack, list
+deb.compile_packages, mirrors.debian_mirrors = pack, list
 root.debian_release, root.require = lambda: ("bookworm", "12"), lambda: None
 main.main()
 """
@@ -69,9 +69,7 @@ def debian(series, open_dir):
     with (series.root / "upstream.toml").open("a") as pins:
         for name, path in series.files.items():
             pins.write(f'\n# Pins\n[debian.{name}]\npath = "pool/{path.name}"\n')
-            pins.write(
-                f'sha256 = "{sha256(path)}"\nurl = "{path.as_uri().replace("file", "copy", 1)}"\n'
-            )
+            pins.write(f'sha256 = "{sha256(path)}"\nurl = "{path.as_uri()}"\n')
     series.command = lambda *args, built=None: [sys.executable, "-c", SOURCES_ONLY, *map(str, args)]
     return series
 

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from pgseries.main import DISK_FULL
-from pgseries.series import source
+from pgseries.series import download, mirrors, source
 from pgseries.system import account, paths, shell
 from pgseries.system.ui import Failure
 
@@ -38,6 +38,22 @@ def test_damaged_cache_is_replaced(project, tarball):
     cached.write_bytes(b"junk")
     project.run("apply")
     assert cached.read_bytes() == tarball.read_bytes()
+
+
+@pytest.mark.skipif(not mirrors.KEYRING.exists(), reason="needs Debian's apt")
+@pytest.mark.parametrize("mirrored", ["good", "bad", "gone"])
+def test_a_mirror_comes_before_the_site(mirrored, site, tarball, open_dir, monkeypatch):
+    file = open_dir / "mirror/pool/main/p/postgresql-1/postgresql-1_1.0.orig.tar.bz2"
+    file.parent.mkdir(parents=True)
+    if mirrored != "gone":
+        file.write_bytes(tarball.read_bytes() if mirrored == "good" else b"junk")
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    monkeypatch.setattr(paths, "build_root", lambda: open_dir)
+    monkeypatch.setattr(mirrors, "debian_mirrors", lambda: [f"file:{open_dir}/mirror/"])
+    url = f"http://127.0.0.1:{site.server_port}/release.tar.bz2"
+    found = source.fetch(source.Pin("1.0", url, download.sha256(tarball), "postgresql-1"))
+    assert found.read_bytes() == tarball.read_bytes()
+    assert site.requests == (mirrored != "good")
 
 
 def test_named_tarball_is_verified(project, site, tarball):
@@ -87,7 +103,7 @@ def test_awkward_checkout_builds_elsewhere(project, awkward):
         shutil.rmtree(target)
 
 
-@pytest.mark.skipif(not source.KEYRING.exists(), reason="needs Debian's apt")
+@pytest.mark.skipif(not mirrors.KEYRING.exists(), reason="needs Debian's apt")
 @pytest.mark.parametrize("has_lists", [True, False])
 def test_only_debian_counts_as_debian(monkeypatch, open_dir, has_lists):
     """With the real apt, set up in a folder of its own, on archives in that folder."""
@@ -104,7 +120,7 @@ def test_only_debian_counts_as_debian(monkeypatch, open_dir, has_lists):
         index.write_text("Package: a\nVersion: 1\nArchitecture: amd64\n")
         (dist / "Release").write_text(
             f"Origin: {origin}\nLabel: {label}\nSuite: {suite}\nSHA256:\n"
-            f" {source.sha256(index)} {index.stat().st_size} {index.relative_to(dist)}\n"
+            f" {download.sha256(index)} {index.stat().st_size} {index.relative_to(dist)}\n"
         )
         with (open_dir / "etc/apt/sources.list").open("a") as sources:
             sources.write(f"deb [trusted=yes arch=amd64] file:{open_dir}/{name} {suite} main\n")
@@ -113,5 +129,5 @@ def test_only_debian_counts_as_debian(monkeypatch, open_dir, has_lists):
     monkeypatch.setattr(paths, "build_root", lambda: open_dir)
     if has_lists:
         shell.output(["apt-get", "update"])
-    assert source.debian_mirrors() == [f"file:{open_dir}/mirror/"]
+    assert mirrors.debian_mirrors() == [f"file:{open_dir}/mirror/"]
     assert (open_dir / "logs/fetch.log").exists() != has_lists

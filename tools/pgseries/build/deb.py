@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pgseries.build import deb_source, flavors, root
-from pgseries.series import git, patchset, release, source
+from pgseries.series import download, git, patchset, release, source
 from pgseries.system import paths, shell
 from pgseries.system.ui import Failure, console
 
@@ -76,7 +76,7 @@ class Packages:
 
 def fingerprint(folder: Path) -> str:
     files = sorted(path for path in folder.rglob("*") if path.is_file())
-    sums = [(str(path.relative_to(folder)), source.sha256(path)) for path in files]
+    sums = [(str(path.relative_to(folder)), download.sha256(path)) for path in files]
     return hashlib.sha256(repr((sums, PREPARE, BUILD, INDEX)).encode()).hexdigest()
 
 
@@ -115,7 +115,7 @@ def compile_packages(sources: Path, work: Path, version: str, order: Order) -> N
         console.print(f"Debian's tests: {suites} suites passed.")
     index = system.command(INDEX, shared, ORIGIN="stock" if order.stock else "pgseries")
     shell.logged("Indexing the packages", f"index-{work.name}", index)
-    sums = [f"{source.sha256(path)}  {path.name}\n" for path in sorted(shared["/out"].iterdir())]
+    sums = [f"{download.sha256(path)}  {path.name}\n" for path in sorted(shared["/out"].iterdir())]
     (shared["/out"] / SUMS).write_text("".join(sums))
     root.remove(shared["/build"])
 

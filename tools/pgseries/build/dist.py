@@ -6,7 +6,7 @@ import shutil
 from pathlib import Path
 
 from pgseries.build import features, flavors
-from pgseries.series import git, patchset, source
+from pgseries.series import download, git, patchset, source
 from pgseries.server import cluster
 from pgseries.system import packages, paths, shell
 from pgseries.system.ui import console, step
@@ -76,6 +76,6 @@ def write(source_only: bool) -> list[Path]:
             pack(stem, folder / target.name)
             shutil.move(folder / target.name, target)
         checksum = target.with_name(f"{target.name}.sha256")
-        checksum.write_text(f"{source.sha256(target)}  {target.name}\n")
+        checksum.write_text(f"{download.sha256(target)}  {target.name}\n")
         written += [target, checksum]
     return written

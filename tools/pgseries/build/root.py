@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from pgseries.series import source
+from pgseries.series import mirrors
 from pgseries.system import account, packages, shell
 from pgseries.system.ui import Failure
 
@@ -62,7 +62,7 @@ class Root:
 
     def create(self) -> None:
         """Start afresh, with this machine's release and from its mirror."""
-        if not (mirrors := source.debian_mirrors()):
+        if not (found := mirrors.debian_mirrors()):
             raise Failure("None of apt's sources is a mirror of Debian. Add one.")
         remove(self.folder)
         settings = shell.output(["apt-config", "dump", *(f"Acquire::{s}" for s in APT_SETTINGS)])
@@ -73,7 +73,7 @@ class Root:
         # Its own mounts must not outlive it, even if it is killed.
         make = [*AS_ROOT, "unshare", "--mount", "mmdebstrap", *options, codename]
         title = f"Making a root of Debian {codename}"
-        shell.logged(title, f"root-{self.folder.parent.name}", [*make, self.folder, mirrors[0]])
+        shell.logged(title, f"root-{self.folder.parent.name}", [*make, self.folder, found[0]])
 
     def command(
         self,

@@ -9,7 +9,7 @@ import re
 from dataclasses import asdict, replace
 from pathlib import Path
 
-from pgseries.series import patchset, source
+from pgseries.series import download, patchset, source
 from pgseries.series.git import GIT_DIR, UPSTREAM, git, resolve, tree_with
 from pgseries.series.source import Pin
 from pgseries.system import paths
@@ -32,7 +32,7 @@ def import_tarball(tarball: Path) -> Pin:
     tree = patchset.tree_of_tarball(tarball)
     version = version_of(tree, tarball)
     url = SITE.format(version, ".gz" if tarball.suffix == ".gz" else ".bz2")
-    pin = Pin(version, url, source.sha256(tarball), f"postgresql-{version.partition('.')[0]}")
+    pin = Pin(version, url, download.sha256(tarball), f"postgresql-{version.partition('.')[0]}")
     patchset.tag_release(pin, tree)
     return pin
 

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from pgseries.series import archive, git, patchset, rebase, source
+from pgseries.series import archive, download, git, patchset, rebase, source
 from pgseries.system import user_files
 from pgseries.system.ui import Failure
 
@@ -29,7 +29,7 @@ def files_of(dsc: Path) -> tuple[Path, Path]:
             if Path(name).stem.endswith(f".{kind}.tar"):
                 if not (path := dsc.with_name(name)).is_file():
                     raise Failure(f"{dsc} lists {name}, which is not in its folder. Put it there.")
-                source.require_sum(path, sha256, path, dsc.name, name)
+                download.require_sum(path, sha256, path, dsc.name, name)
                 return path
         raise Failure(f"{dsc} is not a source package of PostgreSQL: it lists no .{kind}.tar file.")
 
@@ -50,7 +50,7 @@ def find(named: Path | None) -> Release:
     else:
         raise Failure(f"{named} is neither a .dsc nor a .tar.bz2, .tar.gz or .tar.xz.")
 
-    if is_tested := source.sha256(tarball) == pin.sha256:
+    if is_tested := download.sha256(tarball) == pin.sha256:
         version, tree = pin.version, git.git("rev-parse", f"{git.UPSTREAM}^{{tree}}")
     else:
         tree = patchset.tree_of_tarball(tarball)

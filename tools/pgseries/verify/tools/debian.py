@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from pgseries.build import flavors
-from pgseries.series import source
+from pgseries.series import mirrors
 from pgseries.system import paths, shell
 from pgseries.system.ui import Failure, step
 
@@ -36,12 +36,12 @@ class Tools:
 
 def download(folder: Path) -> list[Path]:
     """Apt is told that nothing is installed, so it fetches down to the C library."""
-    if not (mirrors := source.debian_mirrors()):
+    if not (found := mirrors.debian_mirrors()):
         raise Failure("The tools come from Debian, but none of apt's sources is a mirror of it.")
     sources, status = folder / "sources.list", folder / "status"
-    sources.write_text(f"deb [signed-by={source.KEYRING}] {mirrors[0]} sid main\n")
+    sources.write_text(f"deb [signed-by={mirrors.KEYRING}] {found[0]} sid main\n")
     status.touch()
-    apt = ["apt-get", *source.private_apt(folder, "Etc::SourceParts", "Cache::Archives")]
+    apt = ["apt-get", *mirrors.private_apt(folder, "Etc::SourceParts", "Cache::Archives")]
     apt += ["-o", f"Dir::Etc::SourceList={sources}", "-o", f"Dir::State::status={status}"]
     apt += ["-o", "Acquire::Check-Valid-Until=false"]
     fetch = ["install", "--download-only", "--no-install-recommends", "-y", *TOOLS, *CHOICES]
