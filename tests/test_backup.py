@@ -17,7 +17,7 @@ import pytest
 from conftest import mock_program
 from dba_site import EXPECTED, ROWS, SEGMENT, fingerprint, make_site
 from pgseries.bench import charts
-from pgseries.bench.backup import config, pages, records, source, stage
+from pgseries.bench.backup import config, pages, records, sandbox, source, stage
 from pgseries.bench.backup.archive import Command, Folder
 from pgseries.bench.backup.wal import Wal, position, read_control
 from pgseries.bench.kinds.backup import OwnRestore
@@ -112,13 +112,28 @@ def test_compressed_tar_with_a_command_and_a_growing_archive(bench, dba, archive
     for file in held_back:
         file.unlink()
     monkeypatch.setattr(records, "scan", grow)
-    account.give(archive.path)
-    cleaning = f"{copying(archive.path)} && touch '{archive.path}/before-%r' # a secret"
+    # It delivers nothing if it is told that WAL may be cleaned up.
+    cleaning = f"test %r = {'0' * 24} && {copying(archive.path)} # a secret"
     questions = ["SELECT sum(a), to_regclass('public.later') FROM public.t", "SHOW shared_buffers"]
     results = bench("--backup", dba.tar, "--restore-command", cleaning, questions=questions)
     assert results["answers"] == [[EXPECTED.partition("|")[0] + "|", "17MB"]]
-    assert [path.name for path in archive.path.glob("before-*")] == ["before-" + "0" * 24]
     assert "secret" not in json.dumps(results)
+
+
+def test_no_server_lets_the_command_delete(bench, dba, archive):
+    account.give(archive.path)
+    before = fingerprint(archive.path)
+    deleting = f"{copying(archive.path)} && {{ rm -f '{archive.path}'/%f; true; }}"
+    sides = "stock,patched+pgseries.restore_workers=2"
+    results = bench("--backup", dba.plain, "--restore-command", deleting, sides=sides)
+    assert results["answers"] == [[EXPECTED]] * 2
+    assert fingerprint(archive.path) == before
+
+
+def test_command_is_refused_where_it_cannot_be_confined(bench, dba, monkeypatch):
+    monkeypatch.setattr(sandbox, "PRIVATE_MOUNTS", "echo no namespaces; false")
+    with pytest.raises(Failure, match=r"(?s)is refused, .*: no namespaces.* --archive"):
+        bench("--backup", dba.plain, "--restore-command", copying(dba.archive))
 
 
 def test_crashed_directory_with_links_and_a_stale_pid_file(bench, dba, mine):
@@ -196,7 +211,6 @@ def backup_start(dba, archive):
         ("command:touch %p #%f", "00000002.history is no timeline history"),
         ("command:nope %f %p", "(?s)^--restore-command.* failed.*nope.*not found"),
         ("command:ln -s /dev/null %p #%f", "makes links"),
-        ("command:touch %f; ln %f %p", "makes links"),
     ],
 )
 def test_what_is_wrong_with_the_wal_is_named(fault, message, patched_bin, dba, archive, open_dir):
@@ -259,7 +273,7 @@ def test_library_that_the_wal_needs_is_named(bench, dba, archive):
         (["--backup", "{plain}", "--tablespace", "1={moved}"], "has no such tablespace"),
         (["--backup", "{plain}", "--tablespace", "early"], "takes OID=FOLDER"),
         (["--backup", "{plain}", "--restore-command", "cp x %p"], "needs both %f and %p"),
-        (["--backup", "{plain}", "--restore-command", "/bin/mv x/%f %p"], "empty the archive"),
+        (["--backup", "{plain}", "--allow-network"], "--allow-network needs --restore-command"),
         (["--backup", "{plain}", "--archive", "{tar}", "--restore-command=x"], "Give one of them"),
         (["--backup", "{plain}", "--scale=1"], "--scale does not go with --backup"),
         (["--archive", "{archive}"], "--archive needs --backup"),

@@ -33,6 +33,8 @@ def check_backup_options(given: set[str]) -> None:
     def option(names: set[str]) -> str:
         return "--" + min(names).replace("_", "-").replace("names", "workload")
 
+    if "allow_network" in given and "restore_command" not in given:
+        raise Failure("--allow-network needs --restore-command.")
     if "path" not in given:
         if idle := given & {"archive", "restore_command", "tablespace", "preload"}:
             raise Failure(f"{option(idle)} needs --backup.")
@@ -70,6 +72,10 @@ def check_backup_options(given: set[str]) -> None:
 )  # fmt: skip
 @click.option("--archive", type=EXISTING_FOLDER, help="The folder with its WAL.")
 @click.option("--restore-command", metavar="COMMAND", help="Or what fetches that, with %f and %p.")
+@click.option(
+    "--allow-network", is_flag=True,
+    help="Let that command reach other machines. Give it credentials that can only read.",
+)  # fmt: skip
 @click.option(
     "--tablespace", multiple=True, metavar="OID=FOLDER", help="Where a tablespace's copy lies."
 )

@@ -32,6 +32,7 @@ class Backup(Group):
     path: Path
     archive: Path | None = None
     restore_command: str | None = None
+    allow_network: bool = False
     tablespace: tuple[str, ...] = ()
     preload: tuple[str, ...] = ()
     conf: Path | None = None

@@ -8,7 +8,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from pgseries.bench import machine, report, runner, sides, slow_fsync
-from pgseries.bench.backup import stage
+from pgseries.bench.backup import sandbox, stage
 from pgseries.bench.options import Rounds, Sides, Storage
 from pgseries.bench.workload import Workload
 from pgseries.build import flavors
@@ -78,6 +78,8 @@ def bench(workloads: list[Workload], compared: Sides, storage: Storage, rounds: 
         for side in workloads[0].flavors:
             stage.require_major(source, side, compared.named.get(sides.flavor_of(side)))
     directory = usable(storage.directory)
+    if backup and backup.restore_command is not None:
+        sandbox.require(directory, backup.allow_network)
     if rounds.perf:
         packages.require(packages.PROFILE)
     if any(each.fsync_delay for each in workloads):

@@ -24,7 +24,8 @@ BUILD = {
     "libzstd-dev": "pkg-config libzstd",
     "zlib1g-dev": "pkg-config zlib",
 }
-TEST = {
+SANDBOX = {"bubblewrap": "bwrap --version", "util-linux": "setpriv --version"}
+TEST = SANDBOX | {
     "libipc-run-perl": "perl -MIPC::Run -e1",
     "libperl-critic-perl": "perlcritic --version",
     "shellcheck": "shellcheck --version",

@@ -7,7 +7,7 @@ import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
-from pgseries.bench.backup import compression
+from pgseries.bench.backup import compression, sandbox
 from pgseries.system import account, shell
 from pgseries.system.ui import Failure
 
@@ -61,16 +61,15 @@ class Command:
     text: str
     data: Path  # the private copy that it runs in
     patience: float
+    network: bool = False
     title: str = "the archive"
     complaint: str = ""  # of the latest run that failed
 
     def __post_init__(self) -> None:
         if not {"%f", "%p"} <= set(re.findall("%.", self.text)):
             raise Failure("--restore-command needs both %f and %p.")
-        if re.search(r"(?<![\w.-])mv\s[^;&|]*%f", self.text):
-            raise Failure("--restore-command has mv, which would empty the archive. Let it copy.")
         # Some commands delete what precedes %r. This is its value when nothing may go.
-        self.text = fill_in(self.text, {"%r": "0" * 24})
+        self.text = sandbox.confined(fill_in(self.text, {"%r": "0" * 24}), self.network)
 
     @property
     def env(self) -> dict[str, str]:
@@ -89,7 +88,7 @@ class Command:
         except shell.ExitStatus as error:
             who = f", run as {account.NAME}," if account.IS_ROOT else ""
             what = f"--restore-command{who} for {name}"
-            self.complaint = str(shell.failure(what, error.printed))
+            self.complaint = f"{shell.failure(what, error.printed)}\n{sandbox.limits(self.network)}"
             if not 0 < error.status <= 125:  # as the server judges it
                 raise Failure(self.complaint) from error
             fetched.unlink(missing_ok=True)
@@ -97,7 +96,7 @@ class Command:
         if not fetched.exists():
             self.complaint = f"--restore-command ended with 0 for {name}, but wrote no %p."
             return False
-        if fetched.is_symlink() or fetched.stat().st_nlink > 1:
+        if fetched.is_symlink():  # a hard link cannot cross the sandbox's mounts
             raise Failure(
                 "--restore-command makes links, through which a server could write to the "
                 "archive. Let it copy."
@@ -108,6 +107,6 @@ class Command:
     def limited_to(self, known: Path, pinned: Path) -> str:
         """The command, but it delivers only the files in `known`, and `pinned`'s in their place."""
         return (
-            f"({self.text}\n) && if [ -e {quoted(pinned)}/%f ]; then cp -f {quoted(pinned)}/%f %p; "
+            f"{self.text} && if [ -e {quoted(pinned)}/%f ]; then cp -f {quoted(pinned)}/%f %p; "
             f"elif [ ! -e {quoted(known)}/%f ]; then rm -f %p; false; fi"
         )

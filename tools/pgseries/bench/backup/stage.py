@@ -137,7 +137,7 @@ def staged(
         master, data = folder / "master", folder / "master/data"
         archive: Folder | Command | None = Folder(backup.archive) if backup.archive else None
         if backup.restore_command is not None:
-            archive = Command(backup.restore_command, data, patience)
+            archive = Command(backup.restore_command, data, patience, backup.allow_network)
         with step(f"Copying {source.path}"):
             source.copy(master, folder / "config")
             config.write(data)
