@@ -2,8 +2,9 @@
 
 from msgspec.structs import replace
 
-from pgseries.bench import runner, workload_file
+from pgseries.bench import runner
 from pgseries.bench.options import Rounds
+from pgseries.bench.workloads import workload_file
 from pgseries.build.flavors import Install
 
 

@@ -16,11 +16,11 @@ import pytest
 
 from conftest import mock_program
 from dba_site import EXPECTED, ROWS, SEGMENT, fingerprint, make_site
-from pgseries.bench import charts
 from pgseries.bench.backup import config, pages, records, sandbox, source, stage
 from pgseries.bench.backup.archive import Command, Folder
 from pgseries.bench.backup.wal import Wal, position, read_control
 from pgseries.bench.kinds.backup import OwnRestore
+from pgseries.bench.reports import charts
 from pgseries.build import flavors
 from pgseries.server import cluster
 from pgseries.system import account

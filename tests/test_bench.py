@@ -8,9 +8,11 @@ from msgspec.structs import replace
 
 from bench_runs import run, tiny
 from conftest import TOOLS
-from pgseries.bench import report, runner, workload_file
+from pgseries.bench import runner
 from pgseries.bench.kinds import KINDS, recovery
 from pgseries.bench.options import Rounds
+from pgseries.bench.reports import report
+from pgseries.bench.workloads import workload_file
 from pgseries.build.flavors import Install
 from pgseries.server import cluster
 from pgseries.system import deadline, shell

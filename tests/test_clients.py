@@ -1,6 +1,6 @@
 import pytest
 
-from pgseries.bench.pgbench import read_log, summarize
+from pgseries.bench.instruments.pgbench import read_log, summarize
 from pgseries.system.ui import Failure
 
 

@@ -7,10 +7,13 @@ import pytest
 from msgspec.structs import replace
 
 from bench_runs import run, tiny
-from pgseries.bench import pgbench, plan, report, runner, workload_file
+from pgseries.bench import plan, runner
 from pgseries.bench.commands import bench_command
+from pgseries.bench.instruments import pgbench
 from pgseries.bench.kinds import outage, recovery
 from pgseries.bench.options import Rounds
+from pgseries.bench.reports import report
+from pgseries.bench.workloads import workload_file
 from pgseries.build.flavors import Install
 from pgseries.system.ui import Failure
 

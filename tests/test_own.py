@@ -6,7 +6,9 @@ from pathlib import Path
 import pytest
 
 from conftest import mock_program
-from pgseries.bench import machine, sides, workload_file
+from pgseries.bench import sides
+from pgseries.bench.instruments import machine
+from pgseries.bench.workloads import workload_file
 from pgseries.build import flavors
 from pgseries.system.ui import Failure
 

@@ -1,8 +1,9 @@
 import pytest
 
-from pgseries.bench import report, runner
+from pgseries.bench import runner
 from pgseries.bench.options import Rounds
-from pgseries.bench.workload import Workload
+from pgseries.bench.reports import report
+from pgseries.bench.workloads.workload import Workload
 from pgseries.build.flavors import Install
 from pgseries.system.ui import Failure
 

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from pgseries.bench import charts, report
 from pgseries.bench.kinds import KINDS
+from pgseries.bench.reports import charts, report
 from pgseries.system import paths
 
 # One workload of each kind that the first release had, and the report that it made of them.

@@ -8,9 +8,10 @@ import pytest
 from msgspec.structs import replace
 
 from bench_runs import run, tiny
-from pgseries.bench import pacer, report, slow_fsync
+from pgseries.bench.instruments import pacer, slow_fsync
 from pgseries.bench.kinds import outage
 from pgseries.bench.kinds.restore import Restore
+from pgseries.bench.reports import report
 from pgseries.system import shell
 from pgseries.system.ui import Failure
 

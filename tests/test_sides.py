@@ -3,8 +3,11 @@
 import pytest
 from msgspec.structs import replace
 
-from pgseries.bench import machine, plan, report, workload_file
+from pgseries.bench import plan
+from pgseries.bench.instruments import machine
 from pgseries.bench.kinds.outage import Outage
+from pgseries.bench.reports import report
+from pgseries.bench.workloads import workload_file
 from pgseries.system.ui import Failure
 
 pytest_plugins = ["bench_fixtures"]

@@ -1,6 +1,6 @@
 import pytest
 
-from pgseries.bench.stats import speedup
+from pgseries.bench.reports.stats import speedup
 
 
 @pytest.mark.parametrize(

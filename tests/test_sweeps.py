@@ -5,9 +5,11 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
-from pgseries.bench import report, runner, workload_file
+from pgseries.bench import runner
 from pgseries.bench.kinds.recovery import Recovery
 from pgseries.bench.options import Rounds
+from pgseries.bench.reports import report
+from pgseries.bench.workloads import workload_file
 from pgseries.build import flavors
 from pgseries.system import paths
 

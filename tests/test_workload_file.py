@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from pgseries.bench import workload_file
-from pgseries.bench.scripts import Copies
-from pgseries.bench.template import expand
+from pgseries.bench.workloads import workload_file
+from pgseries.bench.workloads.scripts import Copies
+from pgseries.bench.workloads.template import expand
 from pgseries.system.ui import Failure
 
 BARE = 'description = "d"\nkind = "recovery"\nsetup = []\ncheck = "SELECT 1"\n'

@@ -9,9 +9,11 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
-from pgseries.bench import own, plan, report, sides, workload_file
+from pgseries.bench import plan, sides
 from pgseries.bench.backup import stage
 from pgseries.bench.options import Backup, Rounds, Script, Sides, Storage
+from pgseries.bench.reports import report
+from pgseries.bench.workloads import own, workload_file
 from pgseries.server.options import DIR_OPTION, SETTINGS_OPTION
 from pgseries.system import shell, volume
 from pgseries.system.option_types import EXISTING_FOLDER, FILE, FOLDER, split

@@ -7,10 +7,12 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from pgseries.bench import machine, report, runner, sides, slow_fsync
+from pgseries.bench import runner, sides
 from pgseries.bench.backup import sandbox, stage
+from pgseries.bench.instruments import machine, slow_fsync
 from pgseries.bench.options import Rounds, Sides, Storage
-from pgseries.bench.workload import Workload
+from pgseries.bench.reports import report
+from pgseries.bench.workloads.workload import Workload
 from pgseries.build import flavors
 from pgseries.server import cluster, settings
 from pgseries.server.options import usable

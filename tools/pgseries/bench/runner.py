@@ -11,13 +11,13 @@ from math import ceil
 from pathlib import Path
 from statistics import median
 
-from pgseries.bench import machine
+from pgseries.bench.instruments import machine
 from pgseries.bench.kinds import KINDS
 from pgseries.bench.kinds.outage import Outage
+from pgseries.bench.kinds.trial import Mismatch, Sample, Trial
 from pgseries.bench.options import Rounds
-from pgseries.bench.results import FORMAT, Results, costs, is_undecided
-from pgseries.bench.trial import Mismatch, Sample, Trial
-from pgseries.bench.workload import Workload
+from pgseries.bench.reports.results import FORMAT, Results, costs, is_undecided
+from pgseries.bench.workloads.workload import Workload
 from pgseries.build.flavors import Install
 from pgseries.server import cluster
 from pgseries.system import account, shell

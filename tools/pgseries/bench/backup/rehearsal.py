@@ -8,7 +8,7 @@ from pathlib import Path
 from pgseries.bench.backup import config, pages
 from pgseries.bench.backup.wal import Wal
 from pgseries.bench.kinds.backup import OwnRestore, end_of_redo
-from pgseries.bench.workload import Staged
+from pgseries.bench.workloads.workload import Staged
 from pgseries.server import cluster
 from pgseries.system import shell
 from pgseries.system.ui import Failure

@@ -8,14 +8,14 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from pgseries.bench import machine
 from pgseries.bench.backup import config, records, rehearsal
 from pgseries.bench.backup.archive import Command, Folder, quoted
 from pgseries.bench.backup.source import Source
 from pgseries.bench.backup.wal import Wal, position, read_control
+from pgseries.bench.instruments import machine
 from pgseries.bench.kinds.backup import OwnRestore
 from pgseries.bench.options import Backup
-from pgseries.bench.workload import Staged, Workload
+from pgseries.bench.workloads.workload import Staged, Workload
 from pgseries.series.source import read_pin
 from pgseries.server import cluster
 from pgseries.system import account, shell

@@ -12,7 +12,7 @@ from pgseries.bench.kinds.restore import Restore
 from pgseries.bench.kinds.standby import Standby
 from pgseries.bench.kinds.statement import Statement
 from pgseries.bench.kinds.throughput import Throughput
-from pgseries.bench.trial import Trial
+from pgseries.bench.kinds.trial import Trial
 
 KINDS: dict[str, type[Trial]] = {
     "outage": Outage,

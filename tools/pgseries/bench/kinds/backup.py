@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import ClassVar
 
 from pgseries.bench.backup import config
+from pgseries.bench.instruments.probes import drop_from_cache
 from pgseries.bench.kinds.outage import Outage
-from pgseries.bench.probes import drop_from_cache
-from pgseries.bench.trial import Sample
-from pgseries.bench.workload import Staged, Value
+from pgseries.bench.kinds.trial import Sample
+from pgseries.bench.workloads.workload import Staged, Value
 from pgseries.server import cluster
 from pgseries.system.ui import Failure
 

@@ -6,8 +6,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import ClassVar
 
-from pgseries.bench import probes
-from pgseries.bench.trial import Sample, Trial
+from pgseries.bench.instruments import probes
+from pgseries.bench.kinds.trial import Sample, Trial
 from pgseries.server import cluster
 
 

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import ClassVar
 
 from pgseries.bench.kinds.recovery import REDO_DONE, Recovery, blocks_read, watch_redo
-from pgseries.bench.trial import Sample
-from pgseries.bench.workload import Value
+from pgseries.bench.kinds.trial import Sample
+from pgseries.bench.workloads.workload import Value
 
 CPU_TICK = 0.01  # of the CPU times in the log
 

@@ -6,10 +6,10 @@ from pathlib import Path
 from statistics import linear_regression, mean
 from typing import ClassVar
 
-from pgseries.bench import pacer
+from pgseries.bench.instruments import pacer
 from pgseries.bench.kinds.standby import POINTS, Standby
-from pgseries.bench.trial import Sample
-from pgseries.bench.workload import Value
+from pgseries.bench.kinds.trial import Sample
+from pgseries.bench.workloads.workload import Value
 from pgseries.server import cluster
 
 FLAT = 20  # the most milliseconds by which a lag that counts as flat grows in a second

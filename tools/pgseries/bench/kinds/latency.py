@@ -3,9 +3,14 @@
 from pathlib import Path
 from typing import ClassVar
 
-from pgseries.bench.pgbench import LATE_MS, log_options, read_log, summarize
-from pgseries.bench.probes import checkpointer_pid, drop_from_cache, perf_record, prewarm
-from pgseries.bench.trial import Sample, Trial
+from pgseries.bench.instruments.pgbench import LATE_MS, log_options, read_log, summarize
+from pgseries.bench.instruments.probes import (
+    checkpointer_pid,
+    drop_from_cache,
+    perf_record,
+    prewarm,
+)
+from pgseries.bench.kinds.trial import Sample, Trial
 from pgseries.server import cluster
 
 

@@ -6,10 +6,10 @@ from math import ceil
 from pathlib import Path
 from typing import ClassVar
 
+from pgseries.bench.instruments.pgbench import commits_by_second, log_options, read_log
+from pgseries.bench.instruments.probes import drop_from_cache, perf_record, private_mb
 from pgseries.bench.kinds.recovery import REDO_DONE, REDO_STARTS, Recovery, blocks_read
-from pgseries.bench.pgbench import commits_by_second, log_options, read_log
-from pgseries.bench.probes import drop_from_cache, perf_record, private_mb
-from pgseries.bench.trial import Sample
+from pgseries.bench.kinds.trial import Sample
 from pgseries.server import cluster
 from pgseries.system import deadline
 

@@ -10,8 +10,8 @@ from pathlib import Path
 from statistics import median
 from typing import ClassVar
 
-from pgseries.bench.probes import perf_backends, pin, prewarm, private_mb
-from pgseries.bench.trial import Sample, Trial
+from pgseries.bench.instruments.probes import perf_backends, pin, prewarm, private_mb
+from pgseries.bench.kinds.trial import Sample, Trial
 from pgseries.server import cluster
 from pgseries.system.ui import Failure
 

@@ -3,8 +3,8 @@
 from pathlib import Path
 from typing import ClassVar
 
-from pgseries.bench.probes import drop_from_cache, perf_record, pin, private_mb
-from pgseries.bench.trial import Sample, Trial
+from pgseries.bench.instruments.probes import drop_from_cache, perf_record, pin, private_mb
+from pgseries.bench.kinds.trial import Sample, Trial
 from pgseries.server import cluster
 from pgseries.system import deadline
 

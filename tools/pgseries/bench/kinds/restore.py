@@ -8,10 +8,10 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import ClassVar
 
+from pgseries.bench.instruments.probes import drop_from_cache
 from pgseries.bench.kinds.outage import Outage
-from pgseries.bench.probes import drop_from_cache
-from pgseries.bench.trial import Sample
-from pgseries.bench.workload import Value
+from pgseries.bench.kinds.trial import Sample
+from pgseries.bench.workloads.workload import Value
 from pgseries.server import cluster
 from pgseries.system import account, shell
 

@@ -10,11 +10,11 @@ from math import ceil
 from pathlib import Path
 from typing import ClassVar
 
+from pgseries.bench.instruments.pgbench import failures
+from pgseries.bench.instruments.probes import perf_record, pin, prewarm, private_mb
 from pgseries.bench.kinds.recovery import REDO_STARTS
-from pgseries.bench.pgbench import failures
-from pgseries.bench.probes import perf_record, pin, prewarm, private_mb
-from pgseries.bench.trial import Sample, Trial
-from pgseries.bench.workload import Value
+from pgseries.bench.kinds.trial import Sample, Trial
+from pgseries.bench.workloads.workload import Value
 from pgseries.server import cluster
 from pgseries.system import deadline, shell
 

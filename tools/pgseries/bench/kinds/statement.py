@@ -3,8 +3,8 @@
 from pathlib import Path
 from typing import ClassVar
 
-from pgseries.bench.probes import perf_backends, prewarm, timed
-from pgseries.bench.trial import Sample, Trial
+from pgseries.bench.instruments.probes import perf_backends, prewarm, timed
+from pgseries.bench.kinds.trial import Sample, Trial
 from pgseries.server import cluster
 
 

@@ -3,7 +3,7 @@
 from typing import ClassVar
 
 from pgseries.bench.kinds.latency import Latency
-from pgseries.bench.trial import Sample
+from pgseries.bench.kinds.trial import Sample
 
 
 class Throughput(Latency):

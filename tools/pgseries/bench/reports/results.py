@@ -3,9 +3,9 @@
 from statistics import median
 from typing import Any
 
-from pgseries.bench import stats
 from pgseries.bench.kinds import KINDS
 from pgseries.bench.kinds.lag import FLAT
+from pgseries.bench.reports import stats
 
 FORMAT = 1
 Results = dict[str, Any]

@@ -10,7 +10,7 @@ from msgspec import Meta, Struct, field
 from msgspec.structs import replace
 
 from pgseries.bench.options import Backup
-from pgseries.bench.template import expand
+from pgseries.bench.workloads.template import expand
 from pgseries.server import cluster
 
 Value = str | int | float | bool

@@ -11,10 +11,11 @@ from urllib.parse import quote
 from rich import box
 from rich.table import Table
 
-from pgseries.bench import stats
 from pgseries.bench.kinds import KINDS
 from pgseries.bench.kinds.lag import FLAT
-from pgseries.bench.results import (
+from pgseries.bench.kinds.trial import Sample
+from pgseries.bench.reports import stats
+from pgseries.bench.reports.results import (
     FORMAT,
     Results,
     by_series,
@@ -27,7 +28,6 @@ from pgseries.bench.results import (
     speedups,
 )
 from pgseries.bench.sides import base_of, settings_of
-from pgseries.bench.trial import Sample
 from pgseries.system.ui import Failure, console
 
 LEGEND = (
@@ -359,7 +359,7 @@ def image(text: str, name: str) -> str:
 
 
 def write(results: Results, folder: Path) -> Path:
-    from pgseries.bench import charts  # matplotlib is slow to import, and only needed here
+    from pgseries.bench.reports import charts  # matplotlib is slow to import, and only needed here
 
     parts = ["# Benchmark report", describe(results)]
     parts += [*(f"**Warning:** {warning}" for warning in warnings(results)), LEGEND]

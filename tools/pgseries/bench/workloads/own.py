@@ -4,7 +4,7 @@ import shlex
 from pathlib import Path
 
 from pgseries.bench.options import Script
-from pgseries.bench.workload import Workload
+from pgseries.bench.workloads.workload import Workload
 from pgseries.system import user_files
 
 # Every row of every table that survives a crash.

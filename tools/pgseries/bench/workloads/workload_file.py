@@ -11,7 +11,7 @@ from typing import Any, Literal, get_args, get_origin
 import msgspec
 from msgspec.structs import asdict
 
-from pgseries.bench.workload import Definition, Workload
+from pgseries.bench.workloads.workload import Definition, Workload
 from pgseries.server import cluster
 from pgseries.system import paths, user_files
 from pgseries.system.ui import Failure, console

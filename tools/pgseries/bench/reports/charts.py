@@ -12,9 +12,9 @@ from matplotlib.ticker import LogLocator
 from matplotlib.typing import ColorType
 
 from pgseries.bench.kinds import KINDS
-from pgseries.bench.results import Results, by_series, speedups
-from pgseries.bench.trial import Sample
-from pgseries.bench.workload import magnitude
+from pgseries.bench.kinds.trial import Sample
+from pgseries.bench.reports.results import Results, by_series, speedups
+from pgseries.bench.workloads.workload import magnitude
 
 COLORS = {
     "classic": "#b0b0b0",

@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
 
-from pgseries.bench import pgbench, slow_fsync
-from pgseries.bench.scripts import Copies
+from pgseries.bench.instruments import pgbench, slow_fsync
 from pgseries.bench.sides import settings_of
-from pgseries.bench.workload import Value, Workload
+from pgseries.bench.workloads.scripts import Copies
+from pgseries.bench.workloads.workload import Value, Workload
 from pgseries.server import cluster
 from pgseries.system import paths
 from pgseries.system.ui import Failure

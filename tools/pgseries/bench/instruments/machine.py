@@ -6,8 +6,8 @@ import re
 from math import ceil
 from pathlib import Path
 
-from pgseries.bench.results import Results
-from pgseries.bench.workload import Workload
+from pgseries.bench.reports.results import Results
+from pgseries.bench.workloads.workload import Workload
 from pgseries.system import shell
 from pgseries.system.ui import Failure
 

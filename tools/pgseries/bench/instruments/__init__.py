@@ -1,0 +1,1 @@
+"""What trials measure with: the machine, probes, pgbench's logs and simulated delays."""

@@ -1,0 +1,1 @@
+"""Saved results, their statistics, and the tables and charts made of them."""

@@ -1,0 +1,1 @@
+"""What a workload is: its file, its variables and its scripts."""
