@@ -8,6 +8,7 @@ import pytest
 from pgseries.bench.workloads import workload_file
 from pgseries.bench.workloads.scripts import Copies
 from pgseries.bench.workloads.template import expand
+from pgseries.system import paths
 from pgseries.system.ui import Failure
 
 BARE = 'description = "d"\nkind = "recovery"\nsetup = []\ncheck = "SELECT 1"\n'
@@ -142,8 +143,27 @@ def test_names_that_clash(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (only,) = workload_file.select(["hot.toml", str(tmp_path / "hot.toml")])
     assert only.path == tmp_path / "hot.toml"
-    with pytest.raises(Failure, match=r"workloads/hot.toml and .*/hot.toml would both be 'hot'"):
+    with pytest.raises(Failure, match=r"recovery/hot.toml and .*/hot.toml would both be 'hot'"):
         workload_file.select(["hot", "hot.toml"])
+
+
+def test_bundled_names_that_clash(tmp_path, monkeypatch):
+    (tmp_path / "below").mkdir()
+    for name in ("w.toml", "below/w.toml"):
+        (tmp_path / name).write_text(VALID)
+    monkeypatch.setattr(paths, "WORKLOADS", tmp_path)
+    with pytest.raises(Failure, match=r"w\.toml have the same name"):
+        workload_file.select(["w"])
+
+
+def test_every_bundled_workload_finds_its_scripts(tmp_path):
+    found = []
+    for workload in workload_file.select(["all"]):
+        copies = Copies(workload.path.parent, tmp_path / workload.name)
+        for command in workload.commands([*workload_file.command_lines(workload).values()], 1):
+            scripts = [word for word in copies.stage(command) if word.endswith(".sql")]
+            found += [(copies.cwd / name).resolve(strict=True).name for name in scripts]
+    assert set(found) == {path.name for path in paths.WORKLOADS.rglob("*.sql")}
 
 
 @pytest.mark.parametrize("option", ["-f {}", "-nf {}", "-f{}", "--file {}", "--file={}@5"])

@@ -194,7 +194,10 @@ def read(path: Path, installs: Iterable[Path] = ()) -> Workload:
 
 def find(name: str) -> list[Path]:
     """The files that a bundled workload's name, a pattern or a path stands for."""
-    bundled = {path.stem: path for path in sorted(paths.WORKLOADS.glob("*.toml"))}
+    bundled: dict[str, Path] = {}
+    for path in sorted(paths.WORKLOADS.rglob("*.toml"), key=lambda path: path.name):
+        if bundled.setdefault(path.stem, path) != path:
+            raise Failure(f"{bundled[path.stem]} and {path} have the same name. Rename one.")
     if matches := fnmatch.filter(bundled, "*" if name == "all" else name):
         return [bundled[match] for match in matches]
     if "/" in name or name.endswith(".toml"):
