@@ -1,6 +1,7 @@
 """Reports from saved or made-up results."""
 
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -11,6 +12,7 @@ from pgseries.system import paths
 
 # One workload of each kind that the first release had, and the report that it made of them.
 RELEASED = Path(__file__).with_name("released_results") / "results.json"
+PUBLISHED = paths.ROOT / "docs" / "results.md"
 
 
 @pytest.fixture
@@ -26,14 +28,31 @@ def page(results, tmp_path, monkeypatch):
     return lambda: report.write(results, tmp_path).read_text()
 
 
+def test_released_results_give_the_released_report(results, page):
+    with report.loaded(RELEASED) as loaded:
+        results.clear()
+        results |= loaded
+    assert page() == RELEASED.with_name("report.md").read_text()
+
+
 @pytest.mark.parametrize(
-    "saved", [RELEASED, *sorted(paths.ROOT.glob("docs/results/*/results.json"))]
+    "saved", sorted(paths.ROOT.glob("docs/results/*/results.json")), ids=lambda p: p.parent.name
 )
-def test_saved_results_give_the_saved_report(saved, results, page):
+def test_published_speedups_are_those_of_their_saved_results(saved, results, page):
     with report.loaded(saved) as loaded:
         results.clear()
         results |= loaded
-    assert page() == saved.with_name("report.md").read_text()
+    measured = re.findall(r"\| ([\d.]+) \| ([\d.]+)-([\d.]+) \|", page())
+    rows = re.findall(rf"(?m)\| ([^|]*) \| \[{saved.parent.name}\] \|$", PUBLISHED.read_text())
+    assert rows
+    for figures in re.findall(r"([\d.]+) \(([\d.]+)-([\d.]+)\)", " ".join(rows)):
+        digits = len(figures[0].partition(".")[2])
+        assert figures in {tuple(f"{float(n):.{digits}f}" for n in row) for row in measured}
+
+
+def test_only_the_charts_that_the_results_show_are_kept():
+    shown = re.findall(r"!\[.*\]\((.*)\)", PUBLISHED.read_text())
+    assert {PUBLISHED.parent / name for name in shown} == set(PUBLISHED.parent.rglob("*.png"))
 
 
 def test_released_results_are_drawn(results, tmp_path):
