@@ -11,11 +11,13 @@ from pgseries.build.flavors import Install
 def tiny(name):
     """A shipped workload, cut down to what a test can afford."""
     chosen = workload_file.select([name])[0]
-    caps = {"partitions": 4, "rounds": 2, "seconds": 2, "tables": 20}
+    caps = {"partitions": 4, "rounds": 2, "seconds": 2, "tables": 20, "rate": 200}
     fixed = {k: min(v, caps[k]) if k in caps else v for k, v in chosen.fixed.items()}
     settings = {"shared_buffers": "16MB", **chosen.settings}
     if chosen.kind == "lag":
         fixed["seconds"] = 0.3
+    if chosen.kind == "service":
+        chosen = replace(chosen, timeout=1)
     if chosen.kind == "restore":
         delays = {key: getattr(chosen, key) / 100 for key in ("fetch_delay", "fsync_delay")}
         chosen = replace(chosen, **delays)

@@ -10,7 +10,7 @@ from bench_runs import run, tiny
 from pgseries.bench import plan, runner
 from pgseries.bench.commands import bench_command
 from pgseries.bench.instruments import pgbench
-from pgseries.bench.kinds import outage, recovery
+from pgseries.bench.kinds import outage, recovery, trial
 from pgseries.bench.options import Rounds
 from pgseries.bench.reports import report
 from pgseries.bench.workloads import workload_file
@@ -37,7 +37,7 @@ def test_outage_is_durable_cold_unpinned_and_split(monkeypatch, quick_bin, open_
     seen = []
     monkeypatch.setattr(outage.Outage, "verify", look)
     monkeypatch.setattr(recovery, "pin", lambda _: seen.append("pinned"))
-    monkeypatch.setattr(outage, "drop_from_cache", lambda _: seen.append("cold"))
+    monkeypatch.setattr(trial, "drop_from_cache", lambda _: seen.append("cold"))
     volume = SimpleNamespace(unmount=lambda: seen.append("off"), mount=lambda: seen.append("on"))
     chosen = tiny("scattered")
     settings = {"fsync": "off", "synchronous_commit": 0, "wal_keep_size": "1GB"}

@@ -14,6 +14,7 @@ from pgseries.bench.backup import stage
 from pgseries.bench.options import Backup, Rounds, Script, Sides, Storage
 from pgseries.bench.reports import report
 from pgseries.bench.workloads import own, workload_file
+from pgseries.bench.workloads.workload import EVENTS
 from pgseries.server.options import DIR_OPTION, SETTINGS_OPTION
 from pgseries.system import shell, volume
 from pgseries.system.option_types import EXISTING_FOLDER, FILE, FOLDER, split
@@ -48,7 +49,8 @@ def check_backup_options(given: set[str]) -> None:
 
 @click.command("bench")
 @click.option(
-    "-w", "--workload", "names", multiple=True, default=["bank,scattered"], metavar="NAME,...",
+    "-w", "--workload", "names", multiple=True, default=["service-crash,bank"],
+    metavar="NAME,...",
     help="Workloads, patterns such as 'ckpt-*', 'all', or paths of your own TOML files.",
 )  # fmt: skip
 @click.option(
@@ -62,9 +64,17 @@ def check_backup_options(given: set[str]) -> None:
 @click.option("--script", type=FILE, help="Your pgbench script, in place of a workload.")
 @click.option("--setup", type=FILE, help="SQL that makes its tables.  [default: pgbench's own]")
 @click.option(
-    "--measure", default="throughput", type=click.Choice(["throughput", "recovery", "outage"]),
-    help="The script's tps, the replay of its WAL, or the whole outage after a crash.",
+    "--measure", default="throughput",
+    type=click.Choice(["throughput", "service", "recovery", "outage"]),
+    help="The script's tps, the seconds of it that an event costs, the replay of its WAL, or the "
+    "whole outage after a crash.",
 )  # fmt: skip
+@click.option(
+    "--event", default="crash", type=click.Choice(EVENTS), help="What interrupts the service."
+)
+@click.option(
+    "--rate", type=click.IntRange(1), help="The transactions a second that are offered to it."
+)
 @click.option("--clients", default=4, type=click.IntRange(1), help="How many run the script.")
 @click.option("--seconds", default=10, type=click.IntRange(1), help="How long they run it.")
 @click.option(
@@ -116,7 +126,8 @@ def bench_command(
 ) -> None:
     """Time stock against patched on real clusters.
 
-    It times outages, restores, replay, checkpoints or queries, prints a table, and writes a report.
+    It measures lost service, outages, restores, replay, checkpoints or queries. It prints a table,
+    and writes a report.
     """
     if only_list:
         for each in workload_file.select(["all"]):
@@ -131,6 +142,10 @@ def bench_command(
         raise Failure("--script takes the place of --workload. Give one of them.")
     if not script and (idle := given & vars(Script.pick(values)).keys()):
         raise Failure(f"--{min(idle)} needs --script.")
+    if values["measure"] != "service" and (idle := given & {"event", "rate"}):
+        raise Failure(f"--{min(idle)} needs --measure service.")
+    if values["measure"] == "service" and not values["rate"]:
+        raise Failure("--measure service needs --rate, the transactions a second to offer.")
     check_backup_options(given)
     if script and "deadline" not in given:
         values["deadline"] += values["seconds"]
@@ -146,7 +161,7 @@ def bench_command(
         parts = [x for name in names for x in ([name] if isfile(name) else split((name,)))]
         workloads = workload_file.select(parts, compared.named.values())
     asked = sorted(n for n in given & {"client_pairs", "client_seconds"} if values[n])
-    if asked and not any(each.clients for each in workloads):
+    if asked and not any(each.has_later_clients for each in workloads):
         raise Failure(f"--{asked[0].replace('_', '-')} needs an outage workload that has clients.")
     # The user's script may be unable to run a second time on the same data.
     if values["client_seconds"] == 0 or (script and not asked):

@@ -23,6 +23,8 @@ class Script(Group):
     measure: str
     clients: int
     seconds: int
+    event: Any = "crash"
+    rate: int | None = None
 
 
 @dataclass(frozen=True)

@@ -25,7 +25,7 @@ from pgseries.system.ui import Failure, step
 from pgseries.system.volume import Volume
 
 MINUTE = 60  # for which clients work after an outage, at full size
-RECORDED = ("fsync_delay", "fetch_delay", "overlap_limit", "old_wal", "recycled_wal")  # if set
+RECORDED = ("event", "fsync_delay", "fetch_delay", "overlap_limit", "old_wal", "recycled_wal")
 UNSTABLE = (
     "A check must read only what a crash and a restart keep, and what a run does not change. "
     "After a crash, sequences jump ahead, unlogged tables are empty and statistics are reset; "
@@ -192,7 +192,7 @@ def run_workload(
                 order.reverse()
                 yield results
 
-        if workload.clients and rounds.client_pairs:
+        if workload.has_later_clients and rounds.client_pairs:
             with step(f"Running clients after {workload.name}") as update:
                 order = list(sides)
                 for pair in range(rounds.client_pairs):

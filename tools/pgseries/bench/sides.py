@@ -15,6 +15,10 @@ from pgseries.system.ui import Failure
 TUNED = {"recovery_init_sync_method": "syncfs", "recovery_prefetch": "off"}
 # Sides that are stock with other settings, and need no build of their own.
 VARIANTS = {
+    "autoprewarm": {
+        "shared_preload_libraries": "pg_prewarm",
+        "pg_prewarm.autoprewarm_interval": "5s",  # so that a short run has a list
+    },
     "noflush": {"checkpoint_flush_after": "0"},
     "nocheckpoint": {"checkpoint_timeout": "1d", "max_wal_size": "1TB"},
     "tuned": TUNED,

@@ -188,10 +188,12 @@ def start(
     patience: float = shell.LONG,
     env: Mapping[str, str] | None = None,
     socket_dir: Path | None = None,
+    restarts: bool = False,
 ) -> Iterator[Server]:
     """Start a server without waiting for it. Leaving the block crashes it, if it still runs.
 
-    `socket_dir` is for a server that others must find at the same place after a restart.
+    `socket_dir` is for a server that others must find at the same place after a restart. With
+    `restarts`, it recovers by itself from the crash of one of its processes.
     """
     if log.exists():
         log.replace(log.with_suffix(".previous.log"))
@@ -199,6 +201,7 @@ def start(
     with place as sockets, log.open("w") as log_file:
         chosen = {name: value for name, value in settings.items() if not is_reserved(name, value)}
         chosen |= {**FIXED, "unix_socket_directories": sockets}
+        chosen |= {"restart_after_crash": "on"} if restarts else {}
         options = [f"--{name}={value}" for name, value in chosen.items()]
         started = time.time()
         with shell.spawn(

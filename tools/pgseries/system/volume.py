@@ -32,6 +32,10 @@ class Volume:
     device: Path
     path: Path
 
+    def beside(self, folder: Path) -> Path:
+        """The twin of one of the volume's folders, on the storage that holds the image."""
+        return self.path.with_name("beside") / folder.relative_to(self.path)
+
     def mount(self) -> None:
         shell.output(["mount", self.device, self.path], timeout=shell.QUICK)
 

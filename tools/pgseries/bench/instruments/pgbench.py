@@ -27,15 +27,20 @@ def log_options(folder: Path) -> list[str]:
     return ["--log", f"--log-prefix={folder}/pgbench"]
 
 
+def log_files(folder: Path) -> Iterator[Path]:
+    return folder.glob("pgbench.*")
+
+
+def parse(line: str) -> Transaction:
+    """With --rate, latency counts from the schedule."""
+    _, _, micros, _, seconds, fraction, *_ = line.split()
+    return int(seconds) + int(fraction) / 1e6, int(micros) / 1000 if micros.isdigit() else micros
+
+
 def read_log(folder: Path) -> Iterator[Transaction]:
-    """Read, and remove, pgbench's logs. With --rate, latency counts from the schedule."""
-    for path in folder.glob("pgbench.*"):
-        for line in path.read_text().splitlines():
-            _, _, micros, _, seconds, fraction, *_ = line.split()
-            yield (
-                int(seconds) + int(fraction) / 1e6,
-                int(micros) / 1000 if micros.isdigit() else micros,
-            )
+    """Read, and remove, pgbench's logs."""
+    for path in log_files(folder):
+        yield from map(parse, path.read_text().splitlines())
         path.unlink()
 
 

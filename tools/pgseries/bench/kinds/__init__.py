@@ -9,12 +9,14 @@ from pgseries.bench.kinds.outage import Outage
 from pgseries.bench.kinds.query import Query
 from pgseries.bench.kinds.recovery import Recovery
 from pgseries.bench.kinds.restore import Restore
+from pgseries.bench.kinds.service import Service
 from pgseries.bench.kinds.standby import Standby
 from pgseries.bench.kinds.statement import Statement
 from pgseries.bench.kinds.throughput import Throughput
 from pgseries.bench.kinds.trial import Trial
 
 KINDS: dict[str, type[Trial]] = {
+    "service": Service,
     "outage": Outage,
     "restore": Restore,
     "backup": OwnRestore,

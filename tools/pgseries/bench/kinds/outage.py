@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import ClassVar
 
 from pgseries.bench.instruments.pgbench import commits_by_second, log_options, read_log
-from pgseries.bench.instruments.probes import drop_from_cache, perf_record, private_mb
+from pgseries.bench.instruments.probes import perf_record, private_mb
 from pgseries.bench.kinds.recovery import REDO_DONE, REDO_STARTS, Recovery, blocks_read
 from pgseries.bench.kinds.trial import Sample
 from pgseries.server import cluster
@@ -80,10 +80,7 @@ class Outage(Recovery):
 
     def data_for_run(self, name: str) -> Path:
         self.fill_copy(data := self.folder / name)
-        drop_from_cache(data)
-        if self.volume:  # which also evicts its directories and inodes, and nobody else's
-            self.volume.unmount()
-            self.volume.mount()
+        self.make_cold(data)
         return data
 
     def measure(self, server: cluster.Server, profile: Path | None) -> Sample:

@@ -2,7 +2,6 @@
 
 import os
 import re
-import signal
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -10,7 +9,6 @@ from math import ceil
 from pathlib import Path
 from typing import ClassVar
 
-from pgseries.bench.instruments.pgbench import failures
 from pgseries.bench.instruments.probes import perf_record, pin, prewarm, private_mb
 from pgseries.bench.kinds.recovery import REDO_STARTS
 from pgseries.bench.kinds.trial import Sample, Trial
@@ -84,25 +82,16 @@ class Standby(Trial):
         if not self.workload.readers:
             yield
             return
-        (command,) = self.workload.commands([self.workload.readers], self.scale)
-        command = self.scripts.stage(command)
-        with server.spawn(*command, "--time=86400", cwd=self.scripts.cwd) as pgbench:
-            spare_cores(pgbench.pid)
+        with self.running(server, "readers") as readers:
+            spare_cores(readers.process.pid)
             busy = "SELECT FROM pg_stat_activity WHERE application_name = 'pgbench' AND query > ''"
             deadline.until(
-                lambda: pgbench.poll() is not None or server.sql(f"SELECT EXISTS ({busy})") == "t",
+                lambda: not readers.alive() or server.sql(f"SELECT EXISTS ({busy})") == "t",
                 f"the readers of {self.workload.path} to start",
                 shell.QUICK,
             )
             yield
-            pgbench.send_signal(signal.SIGALRM)  # which tells it that its time is up
-            output = deadline.finish(pgbench, "the readers to end", self.patience)[0]
-        if pgbench.returncode or not (tps := re.search(r"tps = (\d+)", output)):
-            raise shell.failure(
-                f"The readers of {self.workload.path}", self.scripts.name_originals(output)
-            )
-        self.failed += failures(output)
-        sample["read_tps"] = int(tps[1])
+        sample["read_tps"] = int(re.findall(r"tps = (\d+)", readers.output)[0])
 
     @contextmanager
     def primary(self) -> Iterator[cluster.Server]:

@@ -2,19 +2,22 @@
 
 import os
 import shutil
+import signal
+import subprocess
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
 
 from pgseries.bench.instruments import pgbench, slow_fsync
+from pgseries.bench.instruments.probes import drop_from_cache
 from pgseries.bench.sides import settings_of
 from pgseries.bench.workloads.scripts import Copies
 from pgseries.bench.workloads.workload import Value, Workload
 from pgseries.server import cluster
-from pgseries.system import paths
+from pgseries.system import deadline, paths, shell
 from pgseries.system.ui import Failure
 from pgseries.system.volume import Volume
 
@@ -27,6 +30,17 @@ class Mismatch(Failure):
     def __init__(self, side: str, found: str, expected: str, log: Path) -> None:
         super().__init__(f"  {side} gave {found[:200]}, not {expected[:200]}. Log: {log}")
         self.side = side
+
+
+@dataclass
+class Background:
+    """A client that runs beside the measurement."""
+
+    process: "subprocess.Popen[str]"
+    output: str = ""  # once it has ended
+
+    def alive(self) -> bool:
+        return self.process.poll() is None
 
 
 @dataclass
@@ -77,9 +91,10 @@ class Trial(ABC):
         settings: Mapping[str, object],
         log_suffix: str = "",
         env: Mapping[str, str] | None = None,
+        restarts: bool = False,
     ) -> AbstractContextManager[cluster.Server]:
         log = paths.build_dir("logs") / f"server-{os.getpid()}{log_suffix}.log"
-        return cluster.start(bin_dir, data, settings, log, self.patience, env)
+        return cluster.start(bin_dir, data, settings, log, self.patience, env, restarts=restarts)
 
     def execute(self, server: cluster.Server, lines: list[str], *more: str) -> None:
         for line, command in zip(lines, self.workload.commands(lines, self.scale), strict=True):
@@ -89,6 +104,20 @@ class Trial(ABC):
                 cause = self.scripts.name_originals(str(error))
                 raise Failure(f"{self.workload.path} stopped at: {line}\n{cause}") from error
             self.failed += pgbench.failures(output)
+
+    @contextmanager
+    def running(self, server: cluster.Server, key: str, *more: str) -> Iterator[Background]:
+        """Run the workload's pgbench line of that key for as long as the block lasts."""
+        (command,) = self.workload.commands([getattr(self.workload, key)], self.scale)
+        command = [*self.scripts.stage(command), *more, "--time=86400"]
+        with server.spawn(*command, cwd=self.scripts.cwd) as process:
+            yield (background := Background(process))
+            process.send_signal(signal.SIGALRM)  # which tells it that its time is up
+            background.output = deadline.finish(process, f"the {key} to end", self.patience)[0]
+        if process.returncode or "tps = " not in background.output:
+            output = self.scripts.name_originals(background.output)
+            raise shell.failure(f"The {key} of {self.workload.path}", output)
+        self.failed += pgbench.failures(background.output)
 
     def nothing_to_replay(self) -> Failure:
         return Failure(f"The work of {self.workload.path} writes no WAL to replay.")
@@ -118,6 +147,12 @@ class Trial(ABC):
     def data_for_run(self, name: str) -> Path:
         cluster.copy(self.master, self.folder / name)
         return self.folder / name
+
+    def make_cold(self, data: Path) -> None:
+        drop_from_cache(data)
+        if self.volume:  # which also evicts its directories and inodes, and nobody else's
+            self.volume.unmount()
+            self.volume.mount()
 
     def settings(self, flavor: str) -> dict[str, Value]:
         durable = {"fsync": "on"} if self.DURABLE else {}

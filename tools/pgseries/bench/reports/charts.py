@@ -20,6 +20,7 @@ COLORS = {
     "classic": "#b0b0b0",
     "noflush": "#d9a05b",
     "stock": "#505050",
+    "autoprewarm": "#c0653a",
     "plain": "#8fb8de",
     "patched": "#1f6fb2",
     "nocheckpoint": "#5aa469",
@@ -146,6 +147,18 @@ def draw_commits(clients: Results, path: Path) -> None:
     axes.set(xlabel="Seconds since the start command, in each side's median run")
     axes.set(ylabel="Commits a second", xlim=(0, clients["span"]), ylim=(0, None))
     figure.legend(ncols=columns(clients["samples"]), **LEGEND)
+    figure.savefig(path, dpi=110)
+
+
+def draw_service(workload: Results, path: Path) -> None:
+    figure = Figure((9, 3.6), layout="constrained")
+    axes = figure.subplots()
+    for flavor, run in middle_runs(workload).items():
+        color = color_of(flavor, workload["samples"])
+        axes.stairs(run["served_by_second"], baseline=None, color=color, label=flavor, lw=1.5)
+    axes.set(xlabel="Seconds since the event, in each side's median run", xlim=(0, None))
+    axes.set(ylabel="Load answered in time (%)", ylim=(-2, 105))
+    figure.legend(ncols=columns(workload["samples"]), **LEGEND)
     figure.savefig(path, dpi=110)
 
 

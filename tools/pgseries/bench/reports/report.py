@@ -40,6 +40,7 @@ GROWTH_LEGEND = (
 )
 SHARE_LEGEND = "Each patch's own share: the speedup that it adds to the patches before it."
 SETTING_LEGEND = "What settings change: the speedup of a side over itself with those settings."
+RIVAL_LEGEND = "The side autoprewarm is stock with pg_prewarm, which saves its list every 5 s."
 CLIENT_LEGEND = (
     "Commits are the clients' transactions in the span, which begins at the start command, in "
     "runs of their own. Ratio is a side's commits over stock's; more is better."
@@ -186,6 +187,15 @@ def setting_rows(workloads: dict[str, Results]) -> Rows:
     return table
 
 
+def rival_rows(workloads: dict[str, Results]) -> Rows:
+    table = [["Workload", "Flavor", "Against", "Speedup", *SPREAD]]
+    for name, workload in workloads.items():
+        if {"autoprewarm", "patched"} <= workload["samples"].keys():
+            cells = gain_cells(workload, "autoprewarm", "patched")
+            table.append([name, "patched", "autoprewarm", *cells])
+    return table
+
+
 def client_rows(workloads: dict[str, Results]) -> Rows:
     table = [["Workload", "Flavor", "Runs", "Span (s)", "Commits", "Ratio", *SPREAD, "Target"]]
     for name, workload in workloads.items():
@@ -278,6 +288,7 @@ def tables(workloads: dict[str, Results]) -> Iterator[tuple[Rows, str]]:
         (growth_rows(workloads), GROWTH_LEGEND),
         (share_rows(workloads), SHARE_LEGEND),
         (setting_rows(workloads), SETTING_LEGEND),
+        (rival_rows(workloads), RIVAL_LEGEND),
         (client_rows(workloads), CLIENT_LEGEND),
     ):
         if any(TOO_SHORT in row for row in table):
@@ -373,6 +384,9 @@ def write(results: Results, folder: Path) -> Path:
             if "clients" in workload:
                 charts.draw_commits(workload["clients"], folder / f"{name}-clients.png")
                 parts += [f"### Clients of {name}", image("Commits over time", f"{name}-clients")]
+            if workload["kind"] == "service":
+                charts.draw_service(workload, folder / f"{name}-seconds.png")
+                parts += [f"### Each second of {name}", image("The load served", f"{name}-seconds")]
             if workload["kind"] in ("standby", "lag"):
                 charts.draw_lag(workload, folder / f"{name}-lag.png")
                 parts += [f"### Lag of {name}", image("Lag over time", f"{name}-lag")]

@@ -3,6 +3,8 @@
 import shlex
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from pgseries.bench.options import Script
 from pgseries.bench.workloads.workload import Workload
 from pgseries.system import user_files
@@ -27,7 +29,7 @@ def workload(path: Path, script: Script) -> Workload:
     load = "pgbench --initialize --quiet --scale={branches}"
     clients = f"pgbench -n -c {script.clients} {file_option(path)}"
     clients += "" if script.setup else " --scale={branches}"
-    return Workload(
+    own = Workload(
         path=path,
         description=f"{path.name} with {script.clients} clients for {script.seconds} s",
         kind=script.measure,
@@ -38,4 +40,16 @@ def workload(path: Path, script: Script) -> Workload:
         scaled={} if script.setup else {"branches": 32},
         one_wal=script.measure != "throughput",
         flavors=["stock", "patched"],
+    )
+    if script.measure != "service":
+        return own
+    return replace(
+        own,
+        description=f"{own.description}, then {script.rate} a second through a {script.event}",
+        event=script.event,
+        clients=clients,
+        check="SELECT 1",
+        fixed={"rate": script.rate or 0, "seconds": script.seconds},
+        one_wal=False,
+        flavors=["stock", "autoprewarm", "patched"],
     )

@@ -4,7 +4,7 @@ import dataclasses
 import re
 import shlex
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
 from msgspec import Meta, Struct, field
 from msgspec.structs import replace
@@ -14,6 +14,8 @@ from pgseries.bench.workloads.template import expand
 from pgseries.server import cluster
 
 Value = str | int | float | bool
+Event = Literal["", "crash", "kill", "move", "restart", "failover"]
+EVENTS = get_args(Event)[1:]
 
 SETTINGS = {
     "shared_buffers": "2GB",
@@ -45,6 +47,7 @@ class Definition(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     timeout: Annotated[float, Meta(ge=0)] = 0
     readers: str = ""
     clients: str = ""
+    event: Event = ""
     stop: Literal["", "idle", "clean"] = ""
     fsync_delay: Annotated[float, Meta(ge=0, le=10)] = 0
     fetch_delay: Annotated[float, Meta(ge=0, le=3600)] = 0
@@ -91,8 +94,13 @@ class Workload(Definition, frozen=True, kw_only=True):
 
     @property
     def is_outage(self) -> bool:
-        """Whether it is timed from the start command to the first commit."""
-        return self.kind in ("outage", "restore", "backup")
+        """Whether the time that the server is closed counts."""
+        return self.kind in ("service", "outage", "restore", "backup")
+
+    @property
+    def has_later_clients(self) -> bool:
+        """Whether its clients have runs of their own, after the timed ones."""
+        return self.kind == "outage" and bool(self.clients)
 
     @property
     def swept(self) -> str:

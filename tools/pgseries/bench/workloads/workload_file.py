@@ -18,6 +18,7 @@ from pgseries.system.ui import Failure, console
 
 # The kinds that a file may name, and the keys that each cannot do without.
 NEEDED = {
+    "service": ["event", "clients", "check"],
     "outage": ["work", "check"],
     "restore": ["work", "check"],
     "recovery": ["work", "check"],
@@ -30,7 +31,8 @@ NEEDED = {
     "throughput": ["work", "check"],
 }
 KINDS_OF_KEY = {
-    "clients": ["outage"],
+    "clients": ["service", "outage"],
+    "event": ["service"],
     "stop": ["outage"],
     "fsync_delay": ["outage", "restore", "lag"],
     "fetch_delay": ["restore"],
@@ -40,7 +42,7 @@ KINDS_OF_KEY = {
     "cold": ["recovery"],
     "readers": ["standby"],
     "queries": ["query"],
-    "timeout": ["query"],
+    "timeout": ["service", "query"],
     "unsynced": ["checkpoint"],
 }
 # What a build installs, known before there is one.
@@ -112,6 +114,12 @@ def check_keys(workload: Workload) -> None:
             raise ValueError(f"{key} is missing, and the kind {workload.kind} needs it")
     if workload.kind == "query" and (workload.check or workload.work):
         raise ValueError("the kind query takes no check and no work")
+    if workload.kind == "service":
+        rate, seconds = map(workload.variables(1).get, ("rate", "seconds"))
+        if not isinstance(rate, int | float) or not rate > 0:
+            raise ValueError("the kind service needs a positive variable rate, for its clients")
+        if not isinstance(seconds, int) or seconds < 0:
+            raise ValueError("the kind service needs a variable seconds, 0 or a larger integer")
     if workload.kind == "lag":
         seconds = workload.variables(1).get("seconds")
         if not isinstance(seconds, int | float) or not seconds > 0:

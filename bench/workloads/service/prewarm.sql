@@ -1,0 +1,1 @@
+SELECT pg_prewarm('pgbench_accounts'), pg_prewarm('pgbench_accounts_pkey');
