@@ -14,7 +14,8 @@ SEEDS = range(1, 5)
 EVERY_VERB = (
     "start a; backup a; write a rows=bulk; backup a kind=incremental; ddl a; write a; "
     "restore b command=move target=1 then=pause; advance b; checkpoint b; stop b; "
-    "set a wal_log_hints=on; write a; tear a; start a; follow c source=a archive=yes; "
+    "set a wal_log_hints=on pgseries.warm_standbys=on; write a; tear a; spoil a; start a; "
+    "follow c source=a archive=yes; "
     "pause c; write a; resume c; promote c; write a; crash a; rewind a source=c; remove"
 )
 

@@ -10,7 +10,7 @@ import pytest
 
 from pgseries.bench.backup.pages import contents
 from pgseries.server import cluster
-from pgseries.system import shell
+from pgseries.system import account, deadline, shell
 
 pytestmark = pytest.mark.world
 
@@ -207,6 +207,30 @@ def test_damaged_wal_ends_replay_as_in_stock(stock_bin, patched_bin, open_dir):
             assert ends[0] == ends[1], offset
             complaints.add(" ".join(ends[0][0].split()[:2]))
         assert len(complaints) >= 5
+
+
+def test_stock_passes_over_the_list_in_the_wal(stock_bin, patched_bin, open_dir):
+    primary, standby = account.give(open_dir) / "primary", open_dir / "standby"
+    cluster.initdb(patched_bin, primary)
+    copy(primary, standby)
+    (standby / "standby.signal").touch()
+    with running(patched_bin, primary, **{"pgseries.warm_standbys": "on"}) as source:
+        start = source.sql("SELECT redo_lsn FROM pg_control_checkpoint()")
+        deadline.until((primary / "pg_stat_tmp/warm_list").exists, "a list", shell.QUICK)
+        source.sql("CREATE TABLE t AS SELECT generate_series(1, 1000) a")
+        end = source.sql("SELECT pg_current_wal_flush_lsn()")
+        assert "NOOP" in shell.output(
+            [stock_bin / "pg_waldump", "-p", primary, "-s", start, "-e", end]
+        )
+        settings = SETTINGS | {"primary_conninfo": f"host={source.private_dir} user=postgres"}
+        with cluster.start(stock_bin, standby, settings, standby.with_suffix(".log")) as replica:
+            replica.wait_for("started streaming")
+            arrived = "SELECT to_regclass('t')"
+            deadline.until(lambda: replica.sql(arrived), "the table", shell.QUICK)
+            assert replica.sql(ROWS) == source.sql(ROWS)
+        source.shut_down()
+    with running(stock_bin, primary) as server:
+        assert server.sql("SELECT count(*) FROM t") == "1000"
 
 
 def test_exported_symbols_remain(stock_bin, patched_bin):

@@ -109,8 +109,8 @@ def test_commits_are_compared_with_stocks(stock, patched, cells):
 @pytest.mark.parametrize(
     ("args", "names", "client_pairs"),
     [
-        ([], ["bank", "scattered"], 2),
-        (["--client-seconds=0"], ["bank", "scattered"], 0),
+        ([], ["service-crash", "bank"], 2),
+        (["--client-seconds=0"], ["service-crash", "bank"], 0),
         (["--script", __file__, "--measure=outage"], ["test_outage"], 0),
         (["--script", __file__, "--measure=outage", "--client-pairs=1"], ["test_outage"], 1),
     ],

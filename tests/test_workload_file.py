@@ -55,7 +55,7 @@ def read(tmp_path):
             (BARE.replace("recovery", kind), f"work is missing, and the kind {kind} needs it")
             for kind in ("recovery", "outage", "standby", "latency", "throughput")
         ),
-        (VALID.replace("recovery", "other"), "kind must be one of outage, restore,"),
+        (VALID.replace("recovery", "other"), "kind must be one of service, outage, restore,"),
         (VALID + "=", "line 6"),
         (VALID.replace("check", "#"), "check is missing"),
         (VALID + "sweep = { work_mem = '1MB' }", "sweep.work_mem: Expected `array`, got `str`"),
@@ -67,7 +67,7 @@ def read(tmp_path):
         (VALID + "sweep = { a = [1, 2] }\nlimit_base = 'old'", "one of the flavors"),
         (VALID + "readers = 'pgbench -S'", "only for the kind standby"),
         (VALID.replace("recovery", "standby") + "readers = 'psql'", "a pgbench command"),
-        (VALID + "clients = 'pgbench'", "clients is only for the kind outage"),
+        (VALID + "clients = 'pgbench'", "clients is only for the kind service or outage"),
         (VALID + "stop = 'clean'", "stop is only for the kind outage"),
         (OUTAGE + "clients = 'psql'", "clients must be a pgbench command"),
         (OUTAGE + "clients = 'pgbench -c {n}'", "clients: the variable 'n'"),

@@ -3,6 +3,7 @@
 import os
 import signal
 import time
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
@@ -21,6 +22,7 @@ TIMEOUT = 120  # seconds of load after the opening, unless the workload says oth
 POLL = 0.005
 # WAL files for the load to reuse. More would only make each run's copy slower.
 KEPT_WAL = {"min_wal_size": "160MB", "max_wal_size": "160MB"}
+STREAMING = "started streaming WAL"
 HASTY_CHECKPOINT = r"(?s)checkpoint starting: immediate(?!.*checkpoint complete)"
 
 # The server that clients turn to, and when the event began by the clock of its log. That leaves
@@ -102,30 +104,50 @@ class Service(Trial):
             server.wait_for(f"(?s)reinitializing.*{cluster.READY}", POLL)
         return server, began
 
-    def failover(self, stack: ExitStack, flavor: str, bin_dir: Path) -> Successor:
+    def start_pair(
+        self, stack: ExitStack, flavor: str, bin_dir: Path, **more: str
+    ) -> tuple[cluster.Server, Callable[[], cluster.Server]]:
+        """A primary with more settings, and a function that starts its standby."""
         data, settings = self.data_for_run("copy"), self.settings(flavor)
         (data / "standby.signal").touch()
         self.make_cold(data)
-        cluster.copy(self.master, self.elsewhere / "primary")
-        with self.start(bin_dir, self.elsewhere / "primary", settings, ".before") as primary:
-            primary.wait_for()
-            primary.sql("SELECT pg_create_physical_replication_slot('standby', true)")
-            source = f"host={primary.private_dir} user=postgres"
-            settings |= {"primary_conninfo": source, "primary_slot_name": "standby"}
-            standby = stack.enter_context(self.start(bin_dir, data, settings))
-            standby.wait_for("started streaming WAL")
-            self.warm_up(primary)
-            began = time.time()
-            primary.crash()
-        standby.run("pg_ctl", "promote", "--no-wait", "--pgdata", data)
+        cluster.copy(self.master, own := self.elsewhere / "primary")
+        primary = stack.enter_context(self.start(bin_dir, own, settings | more, ".primary"))
+        primary.wait_for()
+        primary.sql("SELECT pg_create_physical_replication_slot('standby', true)")
+        source = f"host={primary.private_dir} user=postgres"
+        settings |= {"primary_conninfo": source, "primary_slot_name": "standby"}
+        return primary, lambda: stack.enter_context(self.start(bin_dir, data, settings))
+
+    def failover(self, stack: ExitStack, flavor: str, bin_dir: Path) -> Successor:
+        primary, start_standby = self.start_pair(stack, flavor, bin_dir)
+        (standby := start_standby()).wait_for(STREAMING)
+        self.warm_up(primary)
+        began = time.time()
+        primary.crash()
+        standby.sql("SELECT pg_promote(wait => false)")
         standby.wait_for(every=POLL)
         return standby, began
 
+    def rejoin(self, stack: ExitStack, flavor: str, bin_dir: Path) -> Successor:
+        """A synchronous standby restarts, with all of the work still to replay."""
+        primary, start_standby = self.start_pair(
+            stack, flavor, bin_dir, synchronous_standby_names="*"
+        )
+        (standby := start_standby()).wait_for(STREAMING)
+        standby.sql("SELECT pg_wal_replay_pause()")
+        self.warm_up(primary)
+        primary.sql("SELECT pg_logical_emit_message(true, 'pgseries', 'received')")
+        began = time.time()
+        standby.shut_down()
+        start_standby()
+        return primary, began
+
     def run(self, flavor: str, bin_dir: Path, profile: Path | None = None) -> Sample:
-        interrupt = {"kill": self.kill, "failover": self.failover}.get(self.workload.event)
+        events = {"kill": self.kill, "failover": self.failover, "rejoin": self.rejoin}
         self.failed = 0
         with ExitStack() as stack:
-            server, began = (interrupt or self.restart)(stack, flavor, bin_dir)
+            server, began = events.get(self.workload.event, self.restart)(stack, flavor, bin_dir)
             sample = self.measure(replace(server, started=began), profile)
             self.verify(flavor, server)
         return sample | {"failed": self.failed} if self.failed else sample

@@ -45,7 +45,7 @@ def workload(path: Path, script: Script) -> Workload:
         return own
     return replace(
         own,
-        description=f"{own.description}, then {script.rate} a second through a {script.event}",
+        description=f"{own.description}, then {script.rate} a second ({script.event})",
         event=script.event,
         clients=clients,
         check="SELECT 1",

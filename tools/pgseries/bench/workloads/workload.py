@@ -14,7 +14,7 @@ from pgseries.bench.workloads.template import expand
 from pgseries.server import cluster
 
 Value = str | int | float | bool
-Event = Literal["", "crash", "kill", "move", "restart", "failover"]
+Event = Literal["", "crash", "kill", "move", "restart", "failover", "rejoin"]
 EVENTS = get_args(Event)[1:]
 
 SETTINGS = {

@@ -1,6 +1,7 @@
 """Finding and reading workloads' TOML files, and saying what is wrong with one."""
 
 import fnmatch
+import re
 import tomllib
 from collections.abc import Iterable
 from difflib import get_close_matches
@@ -120,6 +121,8 @@ def check_keys(workload: Workload) -> None:
             raise ValueError("the kind service needs a positive variable rate, for its clients")
         if not isinstance(seconds, int) or seconds < 0:
             raise ValueError("the kind service needs a variable seconds, 0 or a larger integer")
+        if re.search(r" (-[RLTt]|--(rate|latency-limit|time|transactions)\b)", workload.clients):
+            raise ValueError("clients must have no rate, limit or duration; the tool adds those")
     if workload.kind == "lag":
         seconds = workload.variables(1).get("seconds")
         if not isinstance(seconds, int | float) or not seconds > 0:

@@ -24,7 +24,7 @@ WEIGHTS: dict[str, dict[str, float]] = {
     },
     "paused": {"resume": 4, "promote": 2, "remove": 1, "crash": 1, "stop": 1},
     "at target": {"advance": 8, "resume": 2, "promote": 1, "remove": 1, "crash": 1, "stop": 1},
-    "down": {"start": 14, "set": 7, "follow": 6, "rewind": 3},
+    "down": {"start": 14, "spoil": 2, "set": 7, "follow": 6, "rewind": 3},
 }
 # Each drill does without some verbs and most settings, so that it combines the others more often.
 ESSENTIAL = {"start", "write", "crash", "restore", "advance"}

@@ -4,7 +4,9 @@ Each returns its outcome, or None if it makes no sense now, or would leave stock
 """
 
 import os
+import random
 import re
+import shutil
 import time
 from collections.abc import Callable
 from dataclasses import replace
@@ -20,6 +22,7 @@ from pgseries.verify.drills.steps import Step
 
 Operation = Callable[[Site, Node, Step], str | None]
 DONE = "done"
+WARM_LIST = "pg_stat_tmp/warm_list"
 
 
 def start(site: Site, node: Node, _: Step | None = None) -> str | None:
@@ -93,8 +96,26 @@ def tear(site: Site, node: Node, step: Step) -> str | None:
 def contents(path: Path) -> bytes:
     try:
         return path.read_bytes()
-    except FileNotFoundError:  # a checkpoint has removed a dropped file
+    except FileNotFoundError:  # as when a checkpoint has removed a dropped file
         return b""
+
+
+def spoil(site: Site, node: Node, step: Step) -> str | None:
+    """Damage the list for a warm start, or swap it for another server's. Stock has none."""
+    if node.server or node.state == State.ABSENT:
+        return None
+    old = contents(path := node.data / WARM_LIST)
+    others = [contents(each.data / WARM_LIST) for each in site.nodes.values() if each is not node]
+    new = {
+        "short": old[: len(old) // 2],
+        "random": random.Random(0).randbytes(len(old)),
+        "other": max(others, key=len),
+    }
+    path.write_bytes(new.get(step["list"], b""))
+    shutil.chown(path, node.data.owner())
+    if step["list"] == "missing":
+        path.unlink()
+    return DONE
 
 
 def checkpoint(site: Site, node: Node, _: Step | None = None) -> str | None:
@@ -272,7 +293,7 @@ def remove(site: Site, step: Step) -> str | None:
 OPERATIONS: dict[str, Operation] = {
     **{"write": changes.change, "ddl": changes.change, "set": set_, "resume": pause},
     **{each.__name__: each for each in (start, stop, crash, tear, checkpoint, backup, restore)},
-    **{each.__name__: each for each in (advance, pause, promote, follow, rewind)},
+    **{each.__name__: each for each in (spoil, advance, pause, promote, follow, rewind)},
 }
 
 

@@ -112,6 +112,7 @@ class Site:
                 conf["recovery_prefetch"] = "off"
             if recovery.command:
                 arguments = f"{recovery.command} ../archive ../{node.spool.name} %f %p"
+                conf["pgseries.early_streaming"] = "off"  # which would rightly skip some calls
                 conf["restore_command"] = f"set -- {arguments}; . ../../restore.sh"
             if recovery.source:
                 conf["primary_conninfo"] = f"host={self.sockets / recovery.source} user=postgres"

@@ -16,6 +16,8 @@ SETTINGS = {
     "max_prepared_transactions": ("2", "4"),
     "recovery_prefetch": ("try", "off"),
     "recovery_end_command": ("off", "on"),
+    "pgseries.warm_standbys": ("off", "on"),
+    "pgseries.early_streaming": ("off", "on"),
 }
 # A number counts the writes after the backup, or after the target at which the server stands.
 TARGET = {
@@ -31,6 +33,7 @@ VERBS: dict[str, dict[str, tuple[str, ...]]] = {
     "stop": {},
     "crash": {"how": ("kill", "immediate")},
     "tear": {"lost": ("first", "second")},
+    "spoil": {"list": ("short", "empty", "random", "missing", "other")},
     "checkpoint": {},
     "write": {"rows": ("update", "insert", "delete", "bulk", "open", "prepare"), **SWITCH},
     "ddl": {
