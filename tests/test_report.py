@@ -57,7 +57,7 @@ def test_only_the_charts_that_the_results_show_are_kept():
 
 def test_released_results_are_drawn(results, tmp_path):
     kinds = {workload["kind"] for workload in results["workloads"].values()}
-    assert kinds == KINDS.keys() - {"outage", "restore", "backup", "lag"}
+    assert kinds == KINDS.keys() - {"service", "outage", "restore", "backup", "lag"}
     text = report.write(results, tmp_path).read_text()
     assert text.count(".png)") == len(list(tmp_path.glob("*.png"))) == 14
 

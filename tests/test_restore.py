@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from bench_runs import run, tiny
 from pgseries.bench.instruments import pacer, slow_fsync
-from pgseries.bench.kinds import outage
+from pgseries.bench.kinds import trial
 from pgseries.bench.kinds.restore import Restore
 from pgseries.bench.reports import report
 from pgseries.system import shell
@@ -28,7 +28,7 @@ def test_restore_is_cold_slow_and_split(monkeypatch, quick_bin, open_dir):
 
     seen, files, verify = [], [], Restore.verify
     monkeypatch.setattr(Restore, "verify", look)
-    monkeypatch.setattr(outage, "drop_from_cache", evict)
+    monkeypatch.setattr(trial, "drop_from_cache", evict)
     chosen = replace(tiny("restore-old-wal"), recycled_wal=500, fetch_delay=0.1, overlap_limit=1.15)
     (folder := open_dir / "100%f it's").mkdir()
     results = run(chosen, quick_bin, folder, ["patched"])
