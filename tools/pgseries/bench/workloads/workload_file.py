@@ -35,7 +35,7 @@ KINDS_OF_KEY = {
     "clients": ["service", "outage"],
     "event": ["service"],
     "stop": ["outage"],
-    "fsync_delay": ["outage", "restore", "lag"],
+    "fsync_delay": ["outage", "restore", "lag", "checkpoint"],
     "fetch_delay": ["restore"],
     "overlap_limit": ["restore"],
     "old_wal": ["restore"],
