@@ -17,7 +17,7 @@ from pgseries.build import flavors
 from pgseries.server import cluster
 from pgseries.system import deadline, paths, shell, volume
 from pgseries.system.ui import Failure, console, step
-from pgseries.verify import churn, crash_phases
+from pgseries.verify import churn, crash_phases, torn_pages
 from pgseries.verify.crash_phases import Phase
 
 CLIENTS = 4
@@ -48,6 +48,7 @@ class Tally:
     interrupted: int = 0  # checkpoints
     with_workers: int = 0  # recoveries
     killed_workers: int = 0
+    torn: int = 0  # pages
 
     def count_crash(self, build: str, log: str) -> None:
         self.hits[build, crash_phases.phase_of(log)] += 1
@@ -71,6 +72,7 @@ def choose_settings(rng: random.Random, number: int) -> dict[str, object]:
         "allow_in_place_tablespaces": "on",
         "max_wal_size": "32MB",  # for spread checkpoints between the immediate ones
         "min_wal_size": "32MB",
+        "wal_recycle": rng.choice(["on", "off"]),  # without, new files are made all the time
         "shared_buffers": rng.choice(["4MB", "64MB", "128MB"]),
         "max_connections": 20,
         "io_max_combine_limit": 128,
@@ -227,7 +229,7 @@ def run(
                 ) from error
             tally.count_crash(build, log.read_text(errors="replace"))
             if cut_power:
-                cut_power()
+                tally.torn += torn_pages.cut_and_tear(data, cut_power, random.Random(rng.random()))
 
     tally.commits = acknowledged.total()
     if not (tally.commits and tally.checkpoints):
@@ -263,4 +265,5 @@ def command(options: Options, flavor: str, alternate: bool) -> None:
         f"all {tally.commits} commits were kept.\n{crash_phases.describe(tally.hits, Phase)}\n"
         f"{tally.with_workers} recoveries had replay workers, "
         f"and {tally.killed_workers} crashes were of one worker."
+        + (f" {tally.torn} pages were torn." if disk else "")
     )

@@ -34,6 +34,20 @@ def drop_from_cache(data: Path) -> None:
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
+def device_writes(folder: Path) -> tuple[int, int] | None:
+    """The write requests that the folder's device has served, and their bytes.
+
+    tmpfs, overlayfs, btrfs, ZFS and NFS show no block device, and a device whose statistics are
+    off stays at 0.
+    """
+    device = folder.stat().st_dev
+    with suppress(OSError):
+        stat = Path(f"/sys/dev/block/{os.major(device)}:{os.minor(device)}/stat")
+        requests, _, sectors = map(int, stat.read_text().split()[4:7])
+        return (requests, sectors * 512) if requests else None
+    return None
+
+
 def pin(pid: int) -> None:
     """The cores of a virtual machine can differ in speed, so all runs get the same one."""
     with suppress(ProcessLookupError):

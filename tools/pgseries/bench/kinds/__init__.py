@@ -2,9 +2,10 @@
 
 from pgseries.bench.kinds.backup import OwnRestore
 from pgseries.bench.kinds.checkpoint import Checkpoint
+from pgseries.bench.kinds.goal import Goal
 from pgseries.bench.kinds.interleaved import Interleaved
 from pgseries.bench.kinds.lag import Lag
-from pgseries.bench.kinds.latency import Latency
+from pgseries.bench.kinds.latency import Latency, Tail
 from pgseries.bench.kinds.outage import Outage
 from pgseries.bench.kinds.query import Query
 from pgseries.bench.kinds.recovery import Recovery
@@ -18,6 +19,7 @@ from pgseries.bench.kinds.trial import Trial
 KINDS: dict[str, type[Trial]] = {
     "service": Service,
     "outage": Outage,
+    "goal": Goal,
     "restore": Restore,
     "backup": OwnRestore,
     "recovery": Recovery,
@@ -28,5 +30,6 @@ KINDS: dict[str, type[Trial]] = {
     "query": Query,
     "checkpoint": Checkpoint,
     "latency": Latency,
+    "tail": Tail,
     "throughput": Throughput,
 }

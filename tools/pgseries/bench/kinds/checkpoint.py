@@ -1,6 +1,5 @@
 """Timing one checkpoint of a known set of dirty pages."""
 
-import os
 import re
 from contextlib import suppress
 from pathlib import Path
@@ -12,20 +11,13 @@ from pgseries.server import cluster
 
 
 def write_counts(pid: int, folder: Path) -> dict[str, int]:
-    """The process's write calls, and the write requests that the folder's device has served.
-
-    A count is missing if the kernel keeps none. tmpfs, overlayfs, btrfs, ZFS and NFS show no
-    block device, and a device whose statistics are off stays at 0.
-    """
+    """The process's write calls, and the device's writes. A count is missing if none is kept."""
     counts = {}
     with suppress(OSError):
         text = Path(f"/proc/{pid}/io").read_text()
         counts["write_calls"] = int(re.findall(r"syscw: (\d+)", text)[0])
-    device = folder.stat().st_dev
-    with suppress(OSError):
-        text = Path(f"/sys/dev/block/{os.major(device)}:{os.minor(device)}/stat").read_text()
-        if requests := int(text.split()[4]):
-            counts["device_writes"] = requests
+    if writes := probes.device_writes(folder):
+        counts |= {"device_writes": writes[0], "device_mb": writes[1] // 2**20}
     return counts
 
 
@@ -36,6 +28,7 @@ class Checkpoint(Trial):
         "seconds": "Time (s)",
         "write_calls": "Write calls",
         "device_writes": "Device writes",
+        "device_mb": "Written (MB)",
         "memory_mb": "Memory (MB)",
         "shared_mb": "Shared (MB)",
     }
@@ -68,7 +61,7 @@ class Checkpoint(Trial):
         return {
             "seconds": seconds,
             **{key: after[key] - before[key] for key in before},
-            "unknown": [key for key in ("write_calls", "device_writes") if key not in before],
+            "unknown": sorted({"write_calls", "device_writes", "device_mb"} - before.keys()),
             "memory_mb": round(probes.private_mb(pid), 2),
             "shared_mb": round(int(shared_bytes) / 2**20, 2),
         }

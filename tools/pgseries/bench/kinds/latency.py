@@ -6,12 +6,25 @@ from typing import ClassVar
 from pgseries.bench.instruments.pgbench import LATE_MS, log_options, read_log, summarize
 from pgseries.bench.instruments.probes import (
     checkpointer_pid,
+    device_writes,
     drop_from_cache,
     perf_record,
     prewarm,
 )
 from pgseries.bench.kinds.trial import Sample, Trial
 from pgseries.server import cluster
+
+WAL_FILES = (
+    "SELECT sum(writes) FROM pg_stat_io"
+    " WHERE backend_type = 'client backend' AND object = 'wal' AND context = 'init'"
+)
+
+
+def written_since(before: tuple[int, int] | None, folder: Path, transactions: int) -> Sample:
+    """The kilobytes that the device has taken for each transaction."""
+    if before and (after := device_writes(folder)):
+        return {"written_kb": round((after[1] - before[1]) / 1024 / transactions, 2)}
+    return {}
 
 
 class Latency(Trial):
@@ -24,6 +37,8 @@ class Latency(Trial):
         "failed": "Failed",
         "tps": "tps",
         "sync_seconds": "Longest sync phase (s)",
+        "wal_files": "WAL files by clients",
+        "written_kb": "Written (kB each)",
     }
     LEGEND = (
         f"Latency counts from a transaction's scheduled start, and late is over {LATE_MS} ms. "
@@ -43,6 +58,23 @@ class Latency(Trial):
     def measure(self, server: cluster.Server, profile: Path | None) -> Sample:
         server.wait_for()
         prewarm(server)
+        counts_files = int(server.sql("SHOW server_version_num")) >= 180000
+        files = server.sql(WAL_FILES) if counts_files else ""
+        writes = device_writes(self.folder)
         with perf_record(checkpointer_pid(server), profile):
             self.execute(server, self.workload.work, *log_options(server.private_dir))
-        return summarize(list(read_log(server.private_dir)), server.log.read_text(errors="replace"))
+        transactions = list(read_log(server.private_dir))
+        sample = summarize(transactions, server.log.read_text(errors="replace"))
+        if files:
+            sample["wal_files"] = int(server.sql(WAL_FILES)) - int(files)
+        return sample | written_since(writes, self.folder, len(transactions))
+
+
+class Tail(Latency):
+    """The same, compared by the slowest transaction in a thousand."""
+
+    COLUMNS: ClassVar = {"p999": "p99.9 (ms)"} | Latency.COLUMNS
+
+    @staticmethod
+    def cost(sample: Sample) -> float:
+        return float(sample["p999"])

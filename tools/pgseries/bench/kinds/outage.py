@@ -1,6 +1,8 @@
 """Timing the whole outage after a crash, from the start command to the first commit."""
 
+import shutil
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 from math import ceil
 from pathlib import Path
@@ -24,6 +26,10 @@ FIRST_COMMIT = (
     "SELECT pg_logical_emit_message(true, 'pgseries', 'first commit')",
     "SELECT extract(epoch FROM clock_timestamp())",
 )
+ESTIMATE = r"redo took \S+ s, and was estimated at (\S+) s"
+SPEED_FILE = "pg_stat_tmp/replay_speed"
+# What each side has learned of its speed in its latest recovery, on whichever workload
+LEARNED: dict[str, bytes] = {}
 
 
 def watch_startup(server: cluster.Server, pid: int) -> float:
@@ -83,6 +89,21 @@ class Outage(Recovery):
         self.make_cold(data)
         return data
 
+    def teach(self, flavor: str, data: Path) -> None:
+        """A server keeps what it has learned, but each run has a new copy."""
+        if LEARNED.get(flavor) and (path := data / SPEED_FILE).parent.is_dir():
+            path.write_bytes(LEARNED[flavor])
+            shutil.chown(path, data.owner())
+
+    def run_on(self, flavor: str, bin_dir: Path, data: Path, profile: Path | None) -> Sample:
+        self.teach(flavor, data)
+        sample = super().run_on(flavor, bin_dir, data, profile)
+        if flavor not in LEARNED:  # so it went by the default
+            sample.pop("estimate_seconds", None)
+        with suppress(FileNotFoundError):
+            LEARNED[flavor] = (data / SPEED_FILE).read_bytes()
+        return sample
+
     def measure(self, server: cluster.Server, profile: Path | None) -> Sample:
         startup = int(server.wait_for(STARTUP, every=POLL)[1])
         with perf_record(startup, profile):
@@ -90,12 +111,14 @@ class Outage(Recovery):
             committed = float(server.sql(*FIRST_COMMIT).split()[-1])
         commits = self.serve(server) if self.span else {}
         begin, end = redo_times(server)
+        estimate = server.find_in_log(ESTIMATE)
         return {
             "seconds": round(committed - server.started, 3),
             "before_seconds": round(begin - server.started, 3),
             "redo_seconds": round(end - begin, 3),
             "after_seconds": round(committed - end, 3),
             "memory_mb": memory,
+            **({"estimate_seconds": float(estimate[1])} if estimate else {}),
             **blocks_read(server),
             **commits,
         }

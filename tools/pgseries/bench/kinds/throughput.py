@@ -16,6 +16,7 @@ class Throughput(Latency):
         "stalled": "Stalled (%)",
         "failed": "Failed",
         "p99": "p99 (ms)",
+        "written_kb": "Written (kB each)",
     }
     LEGEND = "The figures describe the tps of single seconds; a stalled one has under 10."
 

@@ -163,7 +163,10 @@ class Trial(ABC):
         return slow_fsync.environment(self.workload.fsync_delay)
 
     def run(self, flavor: str, bin_dir: Path, profile: Path | None = None) -> Sample:
-        data, self.failed = self.data_for_run("copy"), 0
+        self.failed = 0
+        return self.run_on(flavor, bin_dir, self.data_for_run("copy"), profile)
+
+    def run_on(self, flavor: str, bin_dir: Path, data: Path, profile: Path | None) -> Sample:
         with self.start(bin_dir, data, self.settings(flavor), env=self.environment()) as server:
             sample = self.measure(server, profile)
             slow_fsync.require_loaded(self.workload.fsync_delay, server)

@@ -41,6 +41,10 @@ GROWTH_LEGEND = (
 SHARE_LEGEND = "Each patch's own share: the speedup that it adds to the patches before it."
 SETTING_LEGEND = "What settings change: the speedup of a side over itself with those settings."
 RIVAL_LEGEND = "The side autoprewarm is stock with pg_prewarm, which saves its list every 5 s."
+ESTIMATE_LEGEND = (
+    "Ratio is the server's estimate of its redo over the time that it took. The estimate goes by "
+    "that side's previous recovery, of whichever workload."
+)
 CLIENT_LEGEND = (
     "Commits are the clients' transactions in the span, which begins at the start command, in "
     "runs of their own. Ratio is a side's commits over stock's; more is better."
@@ -196,6 +200,17 @@ def rival_rows(workloads: dict[str, Results]) -> Rows:
     return table
 
 
+def estimate_rows(workloads: dict[str, Results]) -> Rows:
+    table = [["Workload", "Flavor", "Runs", "Longest redo (s)", "Ratio", *SPREAD]]
+    for name, workload in workloads.items():
+        for flavor, samples in workload["samples"].items():
+            if runs := [run for run in samples if "estimate_seconds" in run]:
+                estimates, times = ([r[f"{k}_seconds"] for r in runs] for k in ("estimate", "redo"))
+                row = [name, flavor, str(len(runs)), f"{max(times):.2f}"]
+                table.append(row + ratio_cells(stats.speedup(estimates, times)))
+    return table
+
+
 def client_rows(workloads: dict[str, Results]) -> Rows:
     table = [["Workload", "Flavor", "Runs", "Span (s)", "Commits", "Ratio", *SPREAD, "Target"]]
     for name, workload in workloads.items():
@@ -289,6 +304,7 @@ def tables(workloads: dict[str, Results]) -> Iterator[tuple[Rows, str]]:
         (share_rows(workloads), SHARE_LEGEND),
         (setting_rows(workloads), SETTING_LEGEND),
         (rival_rows(workloads), RIVAL_LEGEND),
+        (estimate_rows(workloads), ESTIMATE_LEGEND),
         (client_rows(workloads), CLIENT_LEGEND),
     ):
         if any(TOO_SHORT in row for row in table):
@@ -390,7 +406,7 @@ def write(results: Results, folder: Path) -> Path:
             if workload["kind"] in ("standby", "lag"):
                 charts.draw_lag(workload, folder / f"{name}-lag.png")
                 parts += [f"### Lag of {name}", image("Lag over time", f"{name}-lag")]
-            if workload["kind"] in ("latency", "throughput"):
+            if workload["kind"] in ("latency", "tail", "throughput"):
                 charts.draw_timeline(workload, folder / f"{name}-timeline.png")
                 charts.draw_distribution(workload, folder / f"{name}-distribution.png")
                 parts.append(f"### Timeline and distribution of {name}")

@@ -95,7 +95,7 @@ class Workload(Definition, frozen=True, kw_only=True):
     @property
     def is_outage(self) -> bool:
         """Whether the time that the server is closed counts."""
-        return self.kind in ("service", "outage", "restore", "backup")
+        return self.kind in ("service", "outage", "goal", "restore", "backup")
 
     @property
     def has_later_clients(self) -> bool:

@@ -21,6 +21,7 @@ from pgseries.system.ui import Failure, console
 NEEDED = {
     "service": ["event", "clients", "check"],
     "outage": ["work", "check"],
+    "goal": ["clients", "check"],
     "restore": ["work", "check"],
     "recovery": ["work", "check"],
     "standby": ["work", "check"],
@@ -29,10 +30,11 @@ NEEDED = {
     "query": ["queries"],
     "checkpoint": ["check"],
     "latency": ["work", "check"],
+    "tail": ["work", "check"],
     "throughput": ["work", "check"],
 }
 KINDS_OF_KEY = {
-    "clients": ["service", "outage"],
+    "clients": ["service", "outage", "goal"],
     "event": ["service"],
     "stop": ["outage"],
     "fsync_delay": ["outage", "restore", "lag", "checkpoint"],
@@ -123,12 +125,15 @@ def check_keys(workload: Workload) -> None:
             raise ValueError("the kind service needs a variable seconds, 0 or a larger integer")
         if re.search(r" (-[RLTt]|--(rate|latency-limit|time|transactions)\b)", workload.clients):
             raise ValueError("clients must have no rate, limit or duration; the tool adds those")
-    if workload.kind == "lag":
+    if (kind := workload.kind) in ("lag", "goal"):
         seconds = workload.variables(1).get("seconds")
         if not isinstance(seconds, int | float) or not seconds > 0:
-            raise ValueError("the kind lag needs a positive variable seconds, for which it runs")
-        if not all(isinstance(x, int | float) and x > 0 for x in chain(*workload.sweep.values())):
-            raise ValueError("the values of sweep are rates in the kind lag, so positive numbers")
+            raise ValueError(
+                f"the kind {kind} needs a positive variable seconds, for which it runs"
+            )
+    rates = chain(*workload.sweep.values()) if kind == "lag" else ()
+    if not all(isinstance(x, int | float) and x > 0 for x in rates):
+        raise ValueError("the values of sweep are rates in the kind lag, so positive numbers")
     for key, line in pgbench_lines(workload).items():
         if not line.startswith("pgbench "):
             raise ValueError(f"{key} must be a pgbench command line")

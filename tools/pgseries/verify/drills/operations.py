@@ -22,6 +22,8 @@ from pgseries.verify.drills.steps import Step
 
 Operation = Callable[[Site, Node, Step], str | None]
 DONE = "done"
+SPEED_FILE = "pg_stat_tmp/replay_speed"
+SLOW_REPLAY = "basis=2 cpu=1 wait=5000000 end\n"  # so that 100 kB of WAL call for a checkpoint
 WARM_LIST = "pg_stat_tmp/warm_list"
 
 
@@ -37,6 +39,9 @@ def start(site: Site, node: Node, _: Step | None = None) -> str | None:
         (node.data / ("standby.signal" if recovery.standby else "recovery.signal")).touch()
     site.recovered |= node.state == State.CRASHED
     node.started_with, node.premise = recovery, node.starting_point()
+    if node.settings.get("pgseries.recovery_time_goal", "0") != "0":
+        (speed := node.data / SPEED_FILE).write_text(SLOW_REPLAY)
+        shutil.chown(speed, node.data.owner())
     node.turn += 1
     node.launch(site.build(node), site.configuration(node))
     try:
