@@ -35,7 +35,7 @@ deb.compile_packages, mirrors.debian_mirrors = pack, list
 root.debian_release, root.require = lambda: ("bookworm", "12"), lambda: None
 main.main()
 """
-OURS = f".pgs12+pgseries{__version__}"
+OURS = f"pgs12+pgseries{__version__}"
 CONTROL = "Source: postgresql-1\nMaintainer: D <d@example.org>\n\nPackage: p1\nArchitecture: any\n"
 DEBIANS_PATCH = "--- a/shipped.out\n+++ b/shipped.out\n@@ -1 +1 @@\n-shipped.out\n+for Debian\n"
 
@@ -98,9 +98,9 @@ def test_the_series_goes_on_top_of_debians_patches(debian):
     assert "patched by pgseries" in (tree / "src/backend/utils/adt/version.c").read_text()
     assert "Because." in (tree / "debian/patches/pgseries/one/0001-Change-a.patch").read_text()
     assert version == f"1.0-3{OURS}"
-    for lower in ("1.0-3", "1.0-3+b1", "1.0-3.pgdg12+1"):
+    for lower in ("1.0-3", "1.0-2.pgdg12+1", "1.0-3pgs12+pgseries0.1"):
         assert shell.succeeds(["dpkg", "--compare-versions", lower, "lt", version])
-    for higher in ("1.0-4", "1.1-0+deb12u1", "1.1-1.pgdg12+1"):
+    for higher in ("1.0-3+b1", "1.0-3+deb14u1", "1.0-3.1", "1.0-4", "1.1-0+deb12u1", "1.1-1.pgdg12+1"):
         assert shell.succeeds(["dpkg", "--compare-versions", higher, "gt", version])
 
 
@@ -128,7 +128,9 @@ def test_another_release_that_has_some_of_the_patches(debian):
     assert "already has patches/one/0001-Change-a.patch" in output
     assert "already has Debian's patch paths" in output
     tree, version = unpacked(debian)
-    assert (version, *texts(tree, "a.c", "b.c")) == (f"1.1-3{OURS}", "changed\n", "changed\n")
+    assert (version, *texts(tree, "a.c", "b.c")) == (f"1.1-0{OURS}", "changed\n", "changed\n")
+    for later in (f"1.1-1{OURS}", "1.1-0+deb14u1"):
+        assert shell.succeeds(["dpkg", "--compare-versions", later, "gt", version])
     assert saved(debian) == before
     assert debian.git("status", "--short") == ""
 

@@ -56,6 +56,15 @@ def test_a_mirror_comes_before_the_site(mirrored, site, tarball, open_dir, monke
     assert site.requests == (mirrored != "good")
 
 
+def test_the_snapshot_archive_comes_last(site, tarball, open_dir, monkeypatch):
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    monkeypatch.setattr(paths, "build_root", lambda: open_dir)
+    monkeypatch.setattr(mirrors, "debian_mirrors", list)
+    url, gone = f"http://127.0.0.1:{site.server_port}/file", (open_dir / "gone").as_uri()
+    pin = source.Pin("1.0", gone, download.sha256(tarball), "postgresql-1", snapshot_url=url)
+    assert source.fetch(pin).read_bytes() == tarball.read_bytes()
+
+
 def test_named_tarball_is_verified(project, site, tarball):
     wrong = project.root / "upstream.toml"
     assert "Wrong checksum" in project.run("apply", "--tarball", wrong, status=1)
@@ -104,8 +113,8 @@ def test_awkward_checkout_builds_elsewhere(project, awkward):
 
 
 @pytest.mark.skipif(not mirrors.KEYRING.exists(), reason="needs Debian's apt")
-@pytest.mark.parametrize("has_lists", [True, False])
-def test_only_debian_counts_as_debian(monkeypatch, open_dir, has_lists):
+@pytest.mark.parametrize(("has_lists", "listed"), [(True, False), (False, False), (True, True)])
+def test_only_debian_counts_as_debian(monkeypatch, open_dir, has_lists, listed):
     """With the real apt, set up in a folder of its own, on archives in that folder."""
     archives = {
         "vendor": ("Vendor", "Vendor", "stable"),
@@ -122,8 +131,12 @@ def test_only_debian_counts_as_debian(monkeypatch, open_dir, has_lists):
             f"Origin: {origin}\nLabel: {label}\nSuite: {suite}\nSHA256:\n"
             f" {download.sha256(index)} {index.stat().st_size} {index.relative_to(dist)}\n"
         )
+        (listing := open_dir / f"{name}.list").write_text(
+            f"# As on a cloud image\nfile:{open_dir}/{name}/\tpriority:1\n"
+        )
+        source = f"mirror+file:{listing}" if listed else f"file:{open_dir}/{name}"
         with (open_dir / "etc/apt/sources.list").open("a") as sources:
-            sources.write(f"deb [trusted=yes arch=amd64] file:{open_dir}/{name} {suite} main\n")
+            sources.write(f"deb [trusted=yes arch=amd64] {source} {suite} main\n")
     (open_dir / "apt.conf").write_text(f'Dir "{open_dir}";\nDir::State::status "/dev/null";\n')
     monkeypatch.setenv("APT_CONFIG", str(open_dir / "apt.conf"))
     monkeypatch.setattr(paths, "build_root", lambda: open_dir)

@@ -13,6 +13,7 @@ from pgseries.system import paths, shell
 from pgseries.system.ui import Failure, console
 
 SUMS = "SHA256SUMS"
+INSTALLER = Path(__file__).with_name("install.sh")
 
 # These run in the root. /in has the sources, and /out takes the results.
 PREPARE = """
@@ -25,6 +26,11 @@ apt-get -y build-dep .
 dpkg-buildpackage --no-sign
 apt-get -y --allow-downgrades install ../postgresql-common-dev_*.deb
 apt-get -y build-dep /build/server
+# The rules take the newest LLVM that is installed. With an older one than an extension's, our
+# JIT package would conflict with that extension.
+llvm=$(apt-cache pkgnames llvm- | sed -n 's/^llvm-\\([0-9]*\\)-dev$/\\1/p' | sort -n | tail -n 1)
+apt-get -y install "llvm-$llvm-dev" "clang-$llvm"
+update-ccache-symlinks
 apt-get clean
 """
 # The manual's package is left out: Debian's serves, since nothing asks for its version.
@@ -36,7 +42,8 @@ chown -R nobody: .
 chown nobody: /ccache
 cd server
 export HOME=/build PATH="/usr/lib/ccache:$PATH" CCACHE_DIR=/ccache
-export MAKEFLAGS=CLANG=/usr/lib/ccache/clang  # the rules call it by its full path
+# The rules call clang by its full path.
+export MAKEFLAGS="CLANG=$(ls -v /usr/lib/ccache/clang-[0-9]* | tail -n 1)"
 exec setpriv --reuid=nobody --regid=nogroup --clear-groups \
     dpkg-buildpackage --no-sign --build=source,any --jobs-force="$JOBS"
 """
@@ -77,7 +84,8 @@ class Packages:
 def fingerprint(folder: Path) -> str:
     files = sorted(path for path in folder.rglob("*") if path.is_file())
     sums = [(str(path.relative_to(folder)), download.sha256(path)) for path in files]
-    return hashlib.sha256(repr((sums, PREPARE, BUILD, INDEX)).encode()).hexdigest()
+    scripts = PREPARE, BUILD, INDEX, INSTALLER.read_text()
+    return hashlib.sha256(repr((sums, scripts)).encode()).hexdigest()
 
 
 def prepared_root(shared: dict[str, Path]) -> root.Root:
@@ -115,6 +123,8 @@ def compile_packages(sources: Path, work: Path, version: str, order: Order) -> N
         console.print(f"Debian's tests: {suites} suites passed.")
     index = system.command(INDEX, shared, ORIGIN="stock" if order.stock else "pgseries")
     shell.logged("Indexing the packages", f"index-{work.name}", index)
+    if not order.stock:
+        shutil.copyfile(INSTALLER, shared["/out"] / INSTALLER.name)
     sums = [f"{download.sha256(path)}  {path.name}\n" for path in sorted(shared["/out"].iterdir())]
     (shared["/out"] / SUMS).write_text("".join(sums))
     root.remove(shared["/build"])

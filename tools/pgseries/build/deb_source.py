@@ -111,13 +111,14 @@ def stage_server(release: Release, folder: Path, without: list[str], stock: bool
     if on == "12":  # its tzdata still has the old names of zones, whatever its version says
         edit_control(debian, r"^ tzdata-legacy .*\n", "")
 
-    version, notes = f"{release.version}-{original.rpartition('-')[2]}", []
-    if version != original:
+    version, notes = original, []
+    if not original.startswith(f"{release.version}-"):
+        version = f"{release.version}-0"  # below every official package of that release
         notes.append(f"PostgreSQL {release.version}, with the packaging of {original}.")
     if not stock:
         added = add_series(release, debian, tree, without)
-        # "+pgseries" alone would sort below ".pgdg12+1", the PostgreSQL project's rebuild.
-        version += f".pgs{on}+pgseries{__version__}"
+        # A letter sorts below the "+" and "." with which official fixes go on, as in 3+b1 or 3.1.
+        version += f"pgs{on}+pgseries{__version__}"
         notes += [f"Add the topic {topic} of pgseries {__version__}." for topic in added]
         if left_out := [topic for topic in topics.names() if topic not in added]:
             console.print(f"These topics are left out: {', '.join(left_out)}.")

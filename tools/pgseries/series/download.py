@@ -18,6 +18,7 @@ class File:
     path: str  # on a mirror of Debian; empty if it is on none
     sha256: str
     url: str  # where it stays after the mirrors have dropped it
+    spare_url: str = ""
 
 
 def sha256(path: Path) -> str:
@@ -61,7 +62,7 @@ def fetch(file: File, name: str, advice: str) -> Path:
             urls = [f"{mirror.rstrip('/')}/{file.path}" for mirror in mirrors.debian_mirrors()]
     except Failure as error:
         problems.append(str(error))
-    for url in [*urls, file.url]:
+    for url in filter(None, [*urls, file.url, file.spare_url]):
         get = mirrors.get if url in urls else from_site
         with tempfile.TemporaryDirectory(dir=cached.parent) as folder:
             try:

@@ -4,6 +4,7 @@ import re
 import shutil
 import tempfile
 from pathlib import Path
+from urllib.parse import unquote
 
 from pgseries.system import paths, shell
 from pgseries.system.ui import Failure
@@ -20,11 +21,20 @@ def private_apt(folder: Path, *keys: str) -> list[str]:
     return options
 
 
+def behind(source: str) -> list[str]:
+    """A source can name a file that lists mirrors, as on Debian's cloud images."""
+    if not source.startswith(prefix := "mirror+file:"):
+        return [source]
+    listing = Path(unquote(source.removeprefix(prefix)))
+    return re.findall(r"(?m)^\s*([^#\s]\S*)", listing.read_text())
+
+
 def listed_mirrors(*options: str) -> list[str]:
     """Debian's main archive, which has sid. Its security archive differs in the label."""
     query = ["apt-get", *options, "indextargets", "--format", "$(ORIGIN)|$(LABEL)|$(REPO_URI)"]
     targets = shell.output(query, timeout=shell.QUICK)
-    return list(dict.fromkeys(re.findall(r"(?m)^Debian\|Debian\|(.+)$", targets)))
+    sources = re.findall(r"(?m)^Debian\|Debian\|(.+)$", targets)
+    return list(dict.fromkeys(mirror for source in sources for mirror in behind(source)))
 
 
 def debian_mirrors() -> list[str]:

@@ -20,6 +20,7 @@ class Pin:
     sha256: str = ""
     debian_package: str = ""
     commit: str = ""
+    snapshot_url: str = ""
 
     def __post_init__(self) -> None:
         if bool(self.sha256) == bool(self.commit):
@@ -61,7 +62,7 @@ def fetch(pin: Pin, named: Path | None = None) -> Path:
     package = pin.debian_package
     path = f"pool/main/p/{package}/{package}_{pin.version}.orig.tar.bz2" if package else ""
     return download.fetch(
-        download.File(path, pin.sha256, pin.url),
+        download.File(path, pin.sha256, pin.url, pin.snapshot_url),
         f"postgresql-{pin.version}.tar.bz2",
         "run: ./pgseries apply --tarball FILE",
     )

@@ -125,19 +125,17 @@ switch() {
 	pg_ctlcluster "$major" shop restart
 	compare "$STOCK" "after a restart of stock"
 
-	(cd /srv/pgseries && sha256sum --check --quiet SHA256SUMS)
-	echo "deb [trusted=yes] file:/srv/pgseries ./" >/etc/apt/sources.list.d/pgseries.list
-	apt-get update
-	apt-get -y install "?installed ?source-package(^$server\$)"
+	bash /srv/pgseries/install.sh --yes
 	compare "$OURS" "after the upgrade"
 	require_series_named
+	sql -c "CREATE EXTENSION pgseries" -c "TABLE pgseries_crash" -c "DROP EXTENSION pgseries"
 
 	change_data
 	crash
 	compare "$OURS" "after the crash"
 
 	change_data
-	rm /etc/apt/sources.list.d/pgseries.list
+	rm /etc/apt/sources.list.d/pgseries.list /etc/apt/preferences.d/pgseries
 	apt-get update
 	mapfile -t back < <(dpkg-query -W | awk -v to="$STOCK" '/\+pgseries/ { print $1 "=" to }')
 	apt-get -y --allow-downgrades install "${back[@]}"
