@@ -130,7 +130,7 @@ def make_site():
             server = replace(server, login=login | {"PGDATABASE": "my=db", "PGOPTIONS": quiet})
             script(BEFORE)
             configure(site.live, names)  # too late for this server to read it
-            backup = ["pg_basebackup", "--checkpoint=fast", "--no-sync", "--no-manifest", "-D"]
+            backup = ["pg_basebackup", "--checkpoint=fast", "--no-sync", "-D"]
             server.run(*backup, site.tar, "--format=tar", "--compress=gzip:1")
             server.run(*backup, site.plain, "-Xnone", f"-T{site.early}={site.root}/moved")
             script(WORK)

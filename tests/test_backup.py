@@ -9,16 +9,16 @@ import shutil
 import struct
 import subprocess
 import tarfile
-from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
 
 from conftest import mock_program
 from dba_site import EXPECTED, ROWS, SEGMENT, fingerprint, make_site
-from pgseries.bench.backup import config, pages, records, sandbox, source, stage
+from pgseries.bench.backup import config, pages, records, restored, sandbox, source, stage
 from pgseries.bench.backup.archive import Command, Folder
 from pgseries.bench.backup.wal import Wal, position, read_control
+from pgseries.bench.instruments import tally
 from pgseries.bench.kinds.backup import OwnRestore
 from pgseries.bench.reports import charts
 from pgseries.build import flavors
@@ -48,7 +48,7 @@ def bench(command, dba, monkeypatch):
 
     def ask(trial, flavor, server):
         verify(trial, flavor, server)
-        answers.append(replace(server, login=trial.staged.login).sql(*run.questions).split("\n"))
+        answers.append(server.sql(*run.questions).split("\n"))
 
     def run(*args, sides="stock", questions=(ROWS,)):
         run.questions, before = questions, fingerprint(dba.root)
@@ -136,17 +136,91 @@ def test_command_is_refused_where_it_cannot_be_confined(bench, dba, monkeypatch)
         bench("--backup", dba.plain, "--restore-command", copying(dba.archive))
 
 
-def test_crashed_directory_with_links_and_a_stale_pid_file(bench, dba, mine):
+def test_crashed_directory_with_links_and_a_stale_pid_file(bench, dba, mine, capsys):
     assert (dba.live / "postmaster.pid").exists()
     assert (dba.live / "pg_wal").is_symlink()
     (mine / "debian.conf").write_text(
+        "shared_buffers = 18MB\nwal_buffers = 1MB\n"
         f"work_mem = 9MB\narchive_mode = on\ndata_directory = '{dba.live}'\n"
         "shared_preload_libraries = pg_prewarm\npg_stat_statements.max = 123\n"
     )
     options = ["--settings", mine / "debian.conf", "--preload=pg_stat_statements"]
     questions = [ROWS, "SHOW work_mem", LEADS, "SHOW pg_stat_statements.max"]
-    results = bench("--crashed", dba.live, *options, questions=questions)
-    assert results["answers"] == [[EXPECTED, "9MB", "0", "123"]]
+    questions += ["SHOW shared_buffers", "SHOW wal_buffers"]
+    results = bench("--crashed", dba.live, *options, "--set=WAL_buffers=2MB", questions=questions)
+    assert results["answers"] == [[EXPECTED, "7MB", "0", "123", "18MB", "2MB"]]
+    printed = " ".join(capsys.readouterr().out.split())
+    assert "debian.conf: shared_buffers=18MB." in printed
+    assert "From the backup's postgresql.auto.conf: work_mem=7MB." in printed
+
+
+@pytest.mark.parametrize(
+    "measure", [["throughput"], ["outage"], ["service", "--rate=50", "--event=failover"]], ids=str
+)
+def test_script_runs_on_the_restored_copy(measure, bench, dba, mine, monkeypatch):
+    """It fails unless both tablespaces and the end of the WAL are there."""
+    monkeypatch.setattr(tally, "STEADY", 1)
+    monkeypatch.setattr(charts, "draw_service", lambda *_: None)
+    (script := mine / "order.sql").write_text(
+        "UPDATE t SET b = 'new' WHERE a = 2 + :client_id * 2;\n"
+        "SELECT 1 / (count(*) = 1000)::int FROM later;\n"
+    )
+    options = ["--script", script, "--seconds=1", "--measure", *measure]
+    results = bench("--backup", dba.plain, "--archive", dba.archive, *options, sides="patched")
+    (result,) = results["workloads"].values()
+    assert (result["kind"], result["settings"]["shared_buffers"]) == (measure[0], "17MB")
+    assert len(result["samples"]["patched"]) == 1
+
+
+def test_the_script_s_database_must_be_clear():
+    assert restored.choose_database(["postgres", "shop"], None) == "shop"
+    assert restored.choose_database(["postgres", "shop"], "postgres") == "postgres"
+    with pytest.raises(Failure, match="With --database, choose from: a, b"):
+        restored.choose_database(["a", "b"], None)
+    with pytest.raises(Failure, match="has no database c"):
+        restored.choose_database(["a"], "c")
+
+
+@pytest.fixture
+def spoilable(dba, mine):
+    data = shutil.copytree(dba.plain, mine / "data", symlinks=True)
+    subprocess.run(["chmod", "-R", "u+w", data], check=True)
+    return data
+
+
+@pytest.mark.parametrize(
+    ("file", "manifest", "message"),
+    [
+        ("global/pg_control", False, "pg_control is damaged.*CRC"),
+        ("global/pg_control", True, "(?s)does not match .*backup_manifest.*pg_control"),
+        ("base/4/1255", True, "(?s)does not match .*backup_manifest.*checksum mismatch.*4/1255"),
+        ("backup_manifest", True, "(?s)backup_manifest.*(damaged|mismatch)"),
+    ],
+)
+def test_damaged_file_is_refused(file, manifest, message, bench, dba, spoilable):
+    content = bytearray((spoilable / file).read_bytes())
+    content[100] ^= 1
+    (spoilable / file).write_bytes(content)
+    if not manifest:
+        (spoilable / "backup_manifest").unlink()
+    with pytest.raises(Failure, match=message):
+        bench("--backup", spoilable, "--archive", dba.archive)
+
+
+def test_stray_files_and_edited_settings_are_no_damage(bench, dba, spoilable):
+    (spoilable / "base/.DS_Store").touch()
+    (spoilable / "postgresql.conf").write_text("shared_buffers = 16MB\n")
+    assert bench("--backup", spoilable, "--archive", dba.archive)["answers"] == [[EXPECTED]]
+
+
+def test_tablespace_s_tar_that_is_cut_between_two_members(dba, mine):
+    shutil.copyfile(dba.tar / "base.tar.gz", mine / "base.tar.gz")
+    (whole,) = dba.tar.glob("[0-9]*.tar.gz")
+    with tarfile.open(whole) as tar:
+        cut = tar.getmembers()[-1].offset
+    (mine / whole.stem).write_bytes(gzip.decompress(whole.read_bytes())[:cut])
+    with pytest.raises(Failure, match=rf"{whole.stem} is damaged, cut short.* after {cut} bytes"):
+        source.Source(mine, {})
 
 
 def test_point_in_time_without_any_configuration(bench, dba, mine, monkeypatch):
@@ -276,6 +350,8 @@ def test_library_that_the_wal_needs_is_named(bench, dba, archive):
         (["--backup", "{plain}", "--allow-network"], "--allow-network needs --restore-command"),
         (["--backup", "{plain}", "--archive", "{tar}", "--restore-command=x"], "Give one of them"),
         (["--backup", "{plain}", "--scale=1"], "--scale does not go with --backup"),
+        (["--backup", "{plain}", "--set=work_mem"], "--set takes NAME=VALUE"),
+        (["--backup", "{plain}", "--database=shop"], "--database needs --script"),
         (["--archive", "{archive}"], "--archive needs --backup"),
     ],
 )
@@ -305,7 +381,7 @@ def test_space_is_checked_before_anything_is_copied(command, small, open_dir, mo
     monkeypatch.delattr(source.Source, "copy")
     with (small / "global/1").open("wb") as file:
         file.truncate(shutil.disk_usage(open_dir).free * 2 // 3)  # which takes no space
-    with pytest.raises(Failure, match=r"Not enough space for two copies .* GB free"):
+    with pytest.raises(Failure, match=r"Not enough space for 2 copies .* GB free"):
         command("--backup", small)
 
 

@@ -100,7 +100,14 @@ def test_the_series_goes_on_top_of_debians_patches(debian):
     assert version == f"1.0-3{OURS}"
     for lower in ("1.0-3", "1.0-2.pgdg12+1", "1.0-3pgs12+pgseries0.1"):
         assert shell.succeeds(["dpkg", "--compare-versions", lower, "lt", version])
-    for higher in ("1.0-3+b1", "1.0-3+deb14u1", "1.0-3.1", "1.0-4", "1.1-0+deb12u1", "1.1-1.pgdg12+1"):
+    for higher in (
+        "1.0-3+b1",
+        "1.0-3+deb14u1",
+        "1.0-3.1",
+        "1.0-4",
+        "1.1-0+deb12u1",
+        "1.1-1.pgdg12+1",
+    ):
         assert shell.succeeds(["dpkg", "--compare-versions", higher, "gt", version])
 
 

@@ -8,6 +8,7 @@ import pytest
 from conftest import mock_program
 from pgseries.bench import sides
 from pgseries.bench.instruments import machine
+from pgseries.bench.kinds.trial import Trial
 from pgseries.bench.workloads import workload_file
 from pgseries.build import flavors
 from pgseries.system.ui import Failure
@@ -57,6 +58,43 @@ def test_own_script_and_settings(bench, open_dir, quick_bin, capsys, measure):
     assert re.search(r"\| patched \| PostgreSQL \d+.* compiled by .* \| [0-9a-f]{12} \|", page)
     assert "**Warning:** stock and patched are the same program" in page
     assert capsys.readouterr().out.count("WARNING: stock and patched are the same program") == 2
+
+
+def test_several_scripts_with_weights_variables_and_a_rate(bench, mine, monkeypatch):
+    def count(trial, flavor, server):
+        counts.append(server.sql("SELECT a, count(*) FROM t GROUP BY 1 ORDER BY 1").split())
+
+    counts = []
+    monkeypatch.setattr(Trial, "verify", count)
+    often = save(mine / "often.sql", "INSERT INTO t SELECT :v FROM pg_prepared_statements LIMIT 1;")
+    options = ["--script", f"{often}@9", "-D", "v={7}", "-D", "v=7", "-M", "prepared", "-R", "300"]
+    bench(
+        *options, "-f", "stock", setup="CREATE TABLE t (a int)", script="INSERT INTO t VALUES (1);"
+    )
+    (one, rare), (seven, common) = (map(int, row.split("|")) for row in counts[0])
+    assert (one, seven) == (1, 7)
+    assert 3 * rare < common < 400
+
+
+def test_outage_replays_a_whole_checkpoint_cycle(command, mine):
+    script = "SELECT pg_logical_emit_message(true, '', repeat('x', 100000));"
+    script += "SELECT 1 / current_setting('fsync')::bool::int;"
+    options = ["--script", save(mine / "a.sql", script), "--setup", save(mine / "none.sql", "")]
+    conf = save(mine / "conf", "max_wal_size = 38MB\nmin_wal_size = 32MB\nshared_buffers = 16MB")
+    results = command(*options, "--measure=outage", "--settings", conf, "-R", "200", "-f", "stock")
+    (sample,) = results["workloads"]["a"]["samples"]["stock"]
+    assert 20 <= sample["wal_mb"] < 200
+    assert sample["mb_per_second"] > 0
+
+
+def test_busy_machine_gets_a_warning(bench, open_dir, capsys, monkeypatch):
+    monkeypatch.setattr(machine, "STAT", stat := open_dir / "stat")
+    stat.write_text("procs_running 1\nprocs_blocked 0\n")
+    assert machine.foreign_load() == 0
+    stat.write_text("procs_running 999\nprocs_blocked 2\n")
+    bench("-f", "stock", setup="", settings="shared_buffers = 16MB")
+    assert "busy during script, with 1000 other" in (open_dir / "out/report.md").read_text()
+    assert capsys.readouterr().out.count("WARNING: The machine was busy") == 2
 
 
 def test_workload_in_a_folder_of_ones_own(command, mine):

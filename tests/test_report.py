@@ -57,7 +57,7 @@ def test_only_the_charts_that_the_results_show_are_kept():
 
 def test_released_results_are_drawn(results, tmp_path):
     kinds = {workload["kind"] for workload in results["workloads"].values()}
-    assert kinds == KINDS.keys() - {"service", "outage", "restore", "backup", "lag"}
+    assert kinds == KINDS.keys() - {"service", "outage", "restore", "backup", "lag", "goal", "tail"}
     text = report.write(results, tmp_path).read_text()
     assert text.count(".png)") == len(list(tmp_path.glob("*.png"))) == 14
 
@@ -73,6 +73,12 @@ def test_no_ratio_is_taken_of_times_too_short_to_measure(results, page):
     assert "| hot | recovery/0002 | recovery/0001 | too short |" in text
     assert "| patched at 128MB | too short |" in text
     assert "raise --scale" in text
+
+
+def test_a_target_for_the_throttled_volume_has_no_verdict_elsewhere(results, page):
+    assert "no verdict" not in page()
+    results["workloads"]["tpcb"]["unthrottled"] = True
+    assert re.search(r"(?s)\| no verdict \|\n.*has no verdict without --throttle", page())
 
 
 def test_failed_transactions_are_shown(results, page):

@@ -43,7 +43,7 @@ def test_share_of_a_setting():
     samples = {side: [{"seconds": time}] for side, time in seconds.items()}
     workloads = {"w": {"kind": "outage", "samples": samples}}
     (_, row) = report.setting_rows(workloads)
-    assert row[:4] == ["w", "patched", "patched+a.b=off", "1.50"]
+    assert row[:4] == ["w", "patched+a.b=off", "patched", "0.67"]
     assert not report.share_rows(workloads)[1:]
 
 

@@ -15,6 +15,7 @@ from pgseries.bench.options import Backup, Rounds, Script, Sides, Storage
 from pgseries.bench.reports import report
 from pgseries.bench.workloads import own, workload_file
 from pgseries.bench.workloads.workload import EVENTS
+from pgseries.server import settings
 from pgseries.server.options import DIR_OPTION, SETTINGS_OPTION
 from pgseries.system import shell, volume
 from pgseries.system.option_types import EXISTING_FOLDER, FILE, FOLDER, split
@@ -34,14 +35,25 @@ def parse_scale(text: str) -> float | None:
 
 def check_backup_options(given: set[str]) -> None:
     def option(names: set[str]) -> str:
-        return "--" + min(names).replace("_", "-").replace("names", "workload")
+        return "--" + min(names).replace("_", "-").replace("names", "workload").replace(
+            "overrides", "set"
+        )
 
     if "allow_network" in given and "restore_command" not in given:
         raise Failure("--allow-network needs --restore-command.")
+    if "database" in given and "scripts" not in given:
+        raise Failure("--database needs --script.")
     if "path" not in given:
-        if idle := given & {"archive", "restore_command", "tablespace", "preload"}:
+        if idle := given & {
+            "archive",
+            "restore_command",
+            "tablespace",
+            "preload",
+            "overrides",
+            "database",
+        }:
             raise Failure(f"{option(idle)} needs --backup.")
-    elif idle := given & {"names", "script", "scale", "throttle", "interleave"}:
+    elif idle := given & {"names", "scale", "throttle", "interleave"}:
         raise Failure(f"{option(idle)} does not go with --backup.")
     elif {"archive", "restore_command"} <= given:
         raise Failure("--restore-command takes the place of --archive. Give one of them.")
@@ -61,7 +73,15 @@ def check_backup_options(given: set[str]) -> None:
 )  # fmt: skip
 @click.option("--stock", type=EXISTING_FOLDER, metavar="BIN", help="Use this install as stock.")
 @click.option("--patched", type=EXISTING_FOLDER, metavar="BIN", help="Use this one as patched.")
-@click.option("--script", type=FILE, help="Your pgbench script, in place of a workload.")
+@click.option(
+    "--script", "scripts", multiple=True, metavar="FILE[@WEIGHT]",
+    help="Your pgbench script, in place of a workload. Repeat it for a mix.",
+)  # fmt: skip
+@click.option("-D", "--define", multiple=True, metavar="NAME=VALUE", help="A variable of those.")
+@click.option(
+    "-M", "--protocol", default="simple", type=click.Choice(["simple", "extended", "prepared"]),
+    help="How pgbench sends their queries.",
+)  # fmt: skip
 @click.option("--setup", type=FILE, help="SQL that makes its tables.  [default: pgbench's own]")
 @click.option(
     "--measure", default="throughput",
@@ -73,14 +93,18 @@ def check_backup_options(given: set[str]) -> None:
     "--event", default="crash", type=click.Choice(EVENTS), help="What interrupts the service."
 )
 @click.option(
-    "--rate", type=click.IntRange(1), help="The transactions a second that are offered to it."
+    "-R", "--rate", type=click.IntRange(1), help="The transactions a second that are offered to it."
 )
 @click.option("--clients", default=4, type=click.IntRange(1), help="How many run the script.")
-@click.option("--seconds", default=10, type=click.IntRange(1), help="How long they run it.")
+@click.option(
+    "--seconds", type=click.IntRange(1),
+    help=f"How long they run it.  [default: {own.SECONDS}; for an outage, one checkpoint cycle]",
+)  # fmt: skip
 @click.option(
     "--backup", "--crashed", "path", metavar="PATH",
     type=click.Path(exists=True, resolve_path=True, path_type=Path),
-    help="Time the restore of your base backup or crashed data directory, which is only read.",
+    help="Time the restore of your base backup or crashed data directory, which is only read. "
+    "With --script, measure that on the restored copy.",
 )  # fmt: skip
 @click.option("--archive", type=EXISTING_FOLDER, help="The folder with its WAL.")
 @click.option("--restore-command", metavar="COMMAND", help="Or what fetches that, with %f and %p.")
@@ -92,6 +116,11 @@ def check_backup_options(given: set[str]) -> None:
     "--tablespace", multiple=True, metavar="OID=FOLDER", help="Where a tablespace's copy lies."
 )
 @click.option("--preload", multiple=True, metavar="LIBRARY", help="A library that its WAL needs.")
+@click.option("--database", help="Its database for the script.  [default: the only one of yours]")
+@click.option(
+    "--set", "overrides", multiple=True, metavar="NAME=VALUE",
+    help="A setting for the backup's copy that overrides every file.",
+)  # fmt: skip
 @SETTINGS_OPTION
 @click.option("--scale", default="0.3", help="A factor on the sizes, or 'full': as published.")
 @click.option("--pairs", default=6, type=click.IntRange(1), help="Timed runs of each flavor.")
@@ -122,7 +151,7 @@ def check_backup_options(given: set[str]) -> None:
 )  # fmt: skip
 @click.option("--list", "only_list", is_flag=True, help="List the workloads, and run nothing.")
 def bench_command(
-    names: tuple[str, ...], script: Path | None, only_list: bool, **values: Any
+    names: tuple[str, ...], scripts: tuple[str, ...], only_list: bool, **values: Any
 ) -> None:
     """Time stock against patched on real clusters.
 
@@ -138,24 +167,26 @@ def bench_command(
     given = {
         n for n in context.params if context.get_parameter_source(n) != ParameterSource.DEFAULT
     }
-    if script and "names" in given:
+    if scripts and "names" in given:
         raise Failure("--script takes the place of --workload. Give one of them.")
-    if not script and (idle := given & vars(Script.pick(values)).keys()):
+    if not scripts and (idle := given & vars(Script.pick(values)).keys()):
         raise Failure(f"--{min(idle)} needs --script.")
-    if values["measure"] != "service" and (idle := given & {"event", "rate"}):
-        raise Failure(f"--{min(idle)} needs --measure service.")
+    if values["measure"] != "service" and "event" in given:
+        raise Failure("--event needs --measure service.")
     if values["measure"] == "service" and not values["rate"]:
         raise Failure("--measure service needs --rate, the transactions a second to offer.")
     check_backup_options(given)
-    if script and "deadline" not in given:
-        values["deadline"] += values["seconds"]
+    settings.assignments(values["overrides"])
+    if scripts and "deadline" not in given:
+        values["deadline"] += values["seconds"] or 0
     values["scale"] = parse_scale(values["scale"])
-    compared = Sides.pick(values)
-    if values["path"]:
-        workloads = [stage.workload(Backup.pick(values))]
+    compared, backup = Sides.pick(values), Backup.pick(values) if values["path"] else None
+    if backup:
         compared, values["scale"] = replace(compared, conf=None), 1  # the copy takes less of it
-    elif script:
-        workloads = [own.workload(script, Script.pick(values))]
+    if scripts:
+        workloads = [own.workload(scripts, Script.pick(values), backup)]
+    elif backup:
+        workloads = [stage.workload(backup)]
     else:
         # A path may have a comma in it.
         parts = [x for name in names for x in ([name] if isfile(name) else split((name,)))]
@@ -164,7 +195,7 @@ def bench_command(
     if asked and not any(each.has_later_clients for each in workloads):
         raise Failure(f"--{asked[0].replace('_', '-')} needs an outage workload that has clients.")
     # The user's script may be unable to run a second time on the same data.
-    if values["client_seconds"] == 0 or (script and not asked):
+    if values["client_seconds"] == 0 or (scripts and not asked):
         values["client_pairs"] = 0
     plan.bench(workloads, compared, Storage.pick(values), Rounds.pick(values))
 

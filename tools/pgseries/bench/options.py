@@ -22,9 +22,11 @@ class Script(Group):
     setup: Path | None
     measure: str
     clients: int
-    seconds: int
+    seconds: int | None  # none for the default of that measure
     event: Any = "crash"
     rate: int | None = None
+    define: tuple[str, ...] = ()
+    protocol: str = "simple"
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,8 @@ class Backup(Group):
     tablespace: tuple[str, ...] = ()
     preload: tuple[str, ...] = ()
     conf: Path | None = None
+    overrides: tuple[str, ...] = ()
+    database: str | None = None
 
     @property
     def tablespace_folders(self) -> dict[str, Path]:

@@ -76,7 +76,9 @@ def bench(workloads: list[Workload], compared: Sides, storage: Storage, rounds: 
     source = None
     if backup := workloads[0].backup:
         build = paths.ROOT / "build"
-        source = stage.survey(backup, storage.directory or build / "scratch", output, build)
+        # A script has a master of its own, and may need a standby.
+        copies = 2 + bool(workloads[0].work) + (workloads[0].event in ("failover", "rejoin"))
+        source = stage.survey(backup, copies, storage.directory or build / "scratch", output, build)
         for side in workloads[0].flavors:
             stage.require_major(source, side, compared.named.get(sides.flavor_of(side)))
     directory = usable(storage.directory)

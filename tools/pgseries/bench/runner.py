@@ -16,6 +16,7 @@ from pgseries.bench.kinds import KINDS
 from pgseries.bench.kinds.outage import Outage
 from pgseries.bench.kinds.trial import Mismatch, Sample, Trial
 from pgseries.bench.options import Rounds
+from pgseries.bench.reports import report
 from pgseries.bench.reports.results import FORMAT, Results, costs, is_undecided
 from pgseries.bench.workloads.workload import Workload
 from pgseries.build.flavors import Install
@@ -112,7 +113,7 @@ def describe_case(series: str, workload: Workload, scale: float) -> tuple[str, R
         "profiles": {},
     }
     result |= {key: value for key in RECORDED if (value := getattr(workload, key))}
-    if workload.staged:
+    if workload.staged and workload.kind == "backup":
         result["pages"] = workload.staged.pages
     if workload.queries:
         result |= {"workload": workload.name, "query": workload.query(scale)}
@@ -147,6 +148,8 @@ def prepare(
 
     def make_case(series: str, member: Workload) -> Case:
         name, result = describe_case(series, member, scale)
+        if member.throttled and not volume:
+            result["unthrottled"] = True
         trials = {}
         for flavor in sorted(sides, key=lambda flavor: flavor != "stock"):
             if (key := repr((result["variables"], majors[flavor]))) not in prepared:
@@ -160,6 +163,14 @@ def prepare(
         return Case(name, {flavor: trials[major] for flavor, major in majors.items()}, result)
 
     return [[make_case(name, m) for m in members] for name, members in workload.series().items()]
+
+
+def note_load(case: Case) -> None:
+    """Between two rounds nothing of ours runs."""
+    if (load := machine.foreign_load()) > case.result.get("load", 0):
+        if "load" not in case.result:
+            report.warn(report.LOADED.format(case.name, load))
+        case.result["load"] = load
 
 
 def run_workload(
@@ -186,6 +197,7 @@ def run_workload(
                     order = [flavor for flavor in order if flavor in ("stock", "patched")]
                 update(f"pair {pair + 1}")
                 for case in chain(*pending):
+                    note_load(case)
                     for flavor, sample in case.run_round({f: sides[f].bin for f in order}):
                         case.result["samples"][flavor].append(sample)
                         update(f"pair {pair + 1}, {case.name}, {flavor} done")

@@ -64,6 +64,10 @@ def initdb(bin_dir: Path, data: Path, *more: str) -> None:
     shell.output(command, timeout=shell.QUICK, unprivileged=True)
 
 
+def conninfo_value(text: str) -> str:
+    return "'" + re.sub(r"(['\\])", r"\\\1", text) + "'"
+
+
 def version(bin_dir: Path) -> str:
     line = shell.output([bin_dir / "postgres", "--version"], timeout=shell.QUICK, unprivileged=True)
     return line.removeprefix("postgres (PostgreSQL) ")
@@ -189,6 +193,7 @@ def start(
     env: Mapping[str, str] | None = None,
     socket_dir: Path | None = None,
     restarts: bool = False,
+    login: Mapping[str, str] | None = None,
 ) -> Iterator[Server]:
     """Start a server without waiting for it. Leaving the block crashes it, if it still runs.
 
@@ -213,7 +218,7 @@ def start(
             stdout=log_file,
             stderr=log_file,
         ) as process:
-            yield Server(bin_dir, process, log, sockets, patience, started)
+            yield Server(bin_dir, process, log, sockets, patience, started, login or {})
 
 
 @contextmanager

@@ -77,6 +77,16 @@ def parse(
     return found
 
 
+def assignments(texts: tuple[str, ...]) -> dict[str, str]:
+    """The values of the option --set."""
+    found = {}
+    for text in texts:
+        if not (parts := re.fullmatch(r"(?s) *([\w.]+) *= *(.*)", text)):
+            raise Failure(f"--set takes NAME=VALUE, not {text!r}.")
+        found[parts[1].lower()] = parts[2]
+    return found
+
+
 def for_scratch_cluster(path: Path, found: dict[str, str]) -> dict[str, str]:
     left_out = [n for n, v in found.items() if LEFT_OUT.fullmatch(n) or cluster.is_reserved(n, v)]
     if left_out:

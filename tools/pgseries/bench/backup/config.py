@@ -20,7 +20,7 @@ TAKEN = re.compile(
     r"|max_(connections|worker_processes|wal_senders|prepared_transactions|files_per_process"
     r"|locks_per_transaction|replication_slots|active_replication_origins)"
 )
-# Taken only from --settings: in the copy, they are left over from an earlier restore.
+# Taken only from the user: in the copy, they are left over from an earlier restore.
 TARGETS = re.compile(r"recovery_target(_(name|time|xid|lsn|inclusive|timeline))?")
 # Recovery needs as much as the primary had. By the names in pg_control and in the WAL.
 FLOORS = {
@@ -39,9 +39,10 @@ FORCED = {
     "autovacuum_freeze_max_age": "2000000000",
     "autovacuum_multixact_freeze_max_age": "2000000000",
 }
-# Our session's, against whatever ALTER ROLE and ALTER DATABASE have set.
+# Our sessions', against whatever ALTER ROLE and ALTER DATABASE have set.
+OWN_PATH = " -c search_path=pg_catalog"
 SESSION = (
-    "-c session_preload_libraries= -c local_preload_libraries= -c search_path=pg_catalog "
+    "-c session_preload_libraries= -c local_preload_libraries= "
     "-c role=none -c default_transaction_read_only=off -c statement_timeout=0"
 )
 
@@ -54,15 +55,23 @@ class Config:
 
 
 def read(copied: Path, backup: Backup, bin_dir: Path, directory: Path) -> Config:
-    """`copied` is the folder of the backup's own files, and --settings overrides those."""
-    found: dict[str, str] = {}
+    """`copied` is the folder of the backup's own files. The order is PostgreSQL's."""
+    layers: dict[str, dict[str, str]] = {}
     unread: list[Path] = []
     with cluster.empty_server(bin_dir, directory) as server:
-        for name in ("postgresql.conf", "postgresql.auto.conf"):
+
+        def add_own(name: str) -> None:
             if (copied / name).exists():
-                found |= settings.parse(copied / name, server, unread=unread)
-        given = settings.parse(backup.conf, server) if backup.conf else {}
-    found = {name: value for name, value in found.items() if not TARGETS.fullmatch(name)} | given
+                values = settings.parse(copied / name, server, unread=unread)
+                kept = {key: value for key, value in values.items() if not TARGETS.fullmatch(key)}
+                layers[f"the backup's {name}"] = kept
+
+        add_own("postgresql.conf")
+        if backup.conf:
+            layers[str(backup.conf)] = settings.parse(backup.conf, server)
+        add_own("postgresql.auto.conf")
+    layers["--set"] = settings.assignments(backup.overrides)
+    found = {name: value for layer in layers.values() for name, value in layer.items()}
     own = tuple(f"{Path(library).stem}." for library in backup.preload)
     taken = {
         name: value
@@ -71,6 +80,12 @@ def read(copied: Path, backup: Backup, bin_dir: Path, directory: Path) -> Config
         or TARGETS.fullmatch(name)
         or (name.startswith(own) and not settings.LEFT_OUT.fullmatch(name))
     }
+    origins = {name: origin for origin, layer in layers.items() for name in layer}
+    for origin in layers:
+        if lines := [
+            f"{n}={v}" for n, v in taken.items() if origins[n] == origin and TAKEN.fullmatch(n)
+        ]:
+            console.print(f"From {origin}: {', '.join(lines)}.")
     if left_out := sorted(found.keys() - taken.keys()):
         console.print(f"Not for a private copy, and left out: {', '.join(left_out)}.")
     if backup.preload:
@@ -92,7 +107,7 @@ def required(
     """What the cluster itself demands, which its configuration may not be here to say."""
     first = {key.removesuffix(" setting"): value for key, value in control.items()}
     needs = {name: [int(each[key]) for each in (first, *changes)] for key, name in FLOORS.items()}
-    needs["max_replication_slots"] = [10, len(list((data / "pg_replslot").iterdir()))]
+    needs["max_replication_slots"] = [10, len(list((data / "pg_replslot").iterdir())) + 1]
     values = {}
     for name, numbers in needs.items():
         own = taken.get(name, "")
@@ -111,6 +126,6 @@ def missing(libraries: list[str], bin_dir: Path) -> list[str]:
 
 def write(data: Path) -> None:
     """The server listens only on a socket in a private folder."""
-    (data / "pg_hba.conf").write_text("local all all trust\n")
+    (data / "pg_hba.conf").write_text("local all all trust\nlocal replication all trust\n")
     for name in ("postgresql.conf", "pg_ident.conf"):
         (data / name).touch()

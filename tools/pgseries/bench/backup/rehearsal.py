@@ -38,7 +38,7 @@ def find_login(bin_dir: Path, data: Path, settings: dict[str, object]) -> dict[s
             continue
         if not (found := re.findall(r'(PG\w+) = "(\w+)"', printed)):
             raise Failure("The backup has no superuser who may log in, to make the first commit.")
-        session = config.SESSION
+        session = config.SESSION + config.OWN_PATH
         if int(cluster.major_version(bin_dir)) >= 17:
             session += " -c event_triggers=off -c transaction_timeout=0"
         login = {key: bytes.fromhex(name).decode(errors="surrogateescape") for key, name in found}

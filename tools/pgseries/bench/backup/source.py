@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from io import FileIO
 from pathlib import Path, PurePosixPath
-from typing import IO, cast
+from typing import IO, Self, cast
 
 from pgseries.bench.backup import compression
 from pgseries.system.ui import Failure
@@ -53,12 +53,27 @@ def in_folder(path: Path, name: PurePosixPath, wanted: Callable[[str], bool]) ->
             yield Entry(inner, status.st_size, status.st_mtime, partial(FileIO, child))
 
 
+class Member(tarfile.TarInfo):
+    """tarfile takes a missing or damaged header for the end. Only a block of zeroes is that."""
+
+    @classmethod
+    def fromtarfile(cls, tar: tarfile.TarFile) -> Self:
+        try:
+            return super().fromtarfile(tar)
+        except tarfile.HeaderError as error:
+            if type(error).__name__ == "EOFHeaderError":
+                raise
+            raise tarfile.ReadError(f"{error} after {tar.offset} bytes") from error
+
+
 def in_tar(path: Path, name: PurePosixPath, wanted: Callable[[str], bool]) -> Iterator[Entry]:
     """A link counts as an empty folder. Each file can be opened until the next is yielded."""
     try:
         with (
             compression.reading(path) as stream,
-            tarfile.open(fileobj=stream, mode="r:" if stream.seekable() else "r|") as tar,
+            tarfile.open(
+                fileobj=stream, mode="r:" if stream.seekable() else "r|", tarinfo=Member
+            ) as tar,
         ):
             for member in tar:
                 inner = name / member.name

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from pgseries.bench.backup import config, records, rehearsal
+from pgseries.bench.backup import config, manifest, records, rehearsal, restored
 from pgseries.bench.backup.archive import Command, Folder, quoted
 from pgseries.bench.backup.source import Source
 from pgseries.bench.backup.wal import Wal, position, read_control
@@ -45,7 +45,7 @@ def require_space(directory: Path, needed: int, what: str) -> None:
         )
 
 
-def survey(backup: Backup, directory: Path, *written: Path) -> Source:
+def survey(backup: Backup, copies: int, directory: Path, *written: Path) -> Source:
     """All that can be checked before anything is built, or written to one of these folders."""
     with step(f"Looking through {backup.path}"):
         source = Source(backup.path, backup.tablespace_folders)
@@ -53,7 +53,7 @@ def survey(backup: Backup, directory: Path, *written: Path) -> Source:
         for folder in (directory, *written):
             if folder.resolve().is_relative_to(given):
                 raise Failure(f"{folder} lies in {given}, which is only to be read.")
-    require_space(directory, 2 * source.size, f"two copies of {backup.path}")
+    require_space(directory, copies * source.size, f"{copies} copies of {backup.path}")
     return source
 
 
@@ -140,6 +140,7 @@ def staged(
             archive = Command(backup.restore_command, data, patience, backup.allow_network)
         with step(f"Copying {source.path}"):
             source.copy(master, folder / "config")
+            manifest.verify(source, data, bin_dir)
             config.write(data)
             if archive:
                 (data / "recovery.signal").touch()
@@ -171,13 +172,19 @@ def staged(
         copy = Staged(master, wal.fetched, {"restore_command": command}, env)
         chosen = replace(chosen, settings={**chosen.settings, **settings}, staged=copy)
         if reason := machine.obstacle(chosen, None):
-            raise Failure(f"Cannot restore the backup: {reason}. Lower that with --settings.")
+            raise Failure(f"Cannot restore the backup: {reason}. Lower that with --set.")
         with step("Comparing the pages") as update, cluster.scratch_dir(folder) as scratch:
             trial = OwnRestore(chosen, 1, scratch, patience)
             copy = rehearsal.run(trial, sides, wal, own.libraries, update)
+            if with_script := chosen.kind != "backup":
+                shutil.rmtree(master)
+                (scratch / "copy").rename(master)
         description = (
             f"{source.path}: {source.size / 2**20:.0f} MB, and {len(wal.archived)} archived "
             f"segments. Replay goes from {wal.start} to {copy.end}."
         )
         console.print(description)
-        yield replace(chosen, description=description, staged=copy), warnings
+        if with_script:
+            yield restored.for_script(replace(chosen, staged=copy), bin_dir), warnings
+        else:
+            yield replace(chosen, description=description, staged=copy), warnings

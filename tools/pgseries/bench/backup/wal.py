@@ -31,10 +31,22 @@ def switches(history: Path) -> dict[int, int]:
 
 
 def read_control(bin_dir: Path, data: Path) -> dict[str, str]:
-    text = shell.output([bin_dir / "pg_controldata", data], timeout=shell.QUICK, unprivileged=True)
+    """pg_controldata only warns of a wrong checksum, and on its standard error."""
+    command: shell.Command = [
+        "sh",
+        "-c",
+        '"$@" 2>&1 || true',
+        "sh",
+        bin_dir / "pg_controldata",
+        data,
+    ]
+    text = shell.output(command, timeout=shell.QUICK, unprivileged=True, env={"LC_ALL": "C"})
+    if complaint := re.search(r"(?im)^(pg_controldata: )?(warning|error): (.*)", text):
+        cause = complaint[3].replace(f"{data}/", "")
+        raise Failure(
+            f"The backup's global/pg_control is damaged, or from another kind of machine: {cause}"
+        )
     values = dict(re.findall(r"(?m)^([^:\n]+): +(.*)", text))
-    if "WARNING" in values or not values:
-        raise Failure("The backup's global/pg_control is damaged, or from another kind of machine.")
     return values
 
 

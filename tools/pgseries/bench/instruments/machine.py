@@ -3,6 +3,7 @@
 import os
 import platform
 import re
+import time
 from math import ceil
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from pgseries.system import shell
 from pgseries.system.ui import Failure
 
 MEMINFO = Path("/proc/meminfo")
+STAT = Path("/proc/stat")
 
 
 def memory_bytes() -> int:
@@ -34,6 +36,21 @@ def require_huge_pages(side: str, pool_bytes: int) -> None:
             f"machine has {free}. As root, raise vm.nr_hugepages by {needed - free} with sysctl, "
             "and lower it again afterwards."
         )
+
+
+def foreign_load() -> int:
+    """How many other processes want a core or wait for I/O, if that is half the cores or more.
+
+    It must be so for half a second. The load average would still count our own last run.
+    """
+    counts = []
+    for _ in range(10):
+        numbers = re.findall(r"procs_(?:running|blocked) (\d+)", STAT.read_text())
+        counts.append(sum(map(int, numbers)) - 1)
+        if counts[-1] < (os.cpu_count() or 1) / 2:
+            return 0
+        time.sleep(0.05)
+    return min(counts)
 
 
 def filesystem(directory: Path) -> str:

@@ -1,14 +1,12 @@
 """Timing the restore of the user's own backup, or the recovery of their crashed directory."""
 
 import re
-from dataclasses import replace
 from pathlib import Path
 from typing import ClassVar
 
 from pgseries.bench.backup import config
 from pgseries.bench.instruments.probes import drop_from_cache
 from pgseries.bench.kinds.outage import Outage
-from pgseries.bench.kinds.trial import Sample
 from pgseries.bench.workloads.workload import Staged, Value
 from pgseries.server import cluster
 from pgseries.system.ui import Failure
@@ -46,9 +44,6 @@ class OwnRestore(Outage):
 
     def environment(self) -> dict[str, str]:
         return self.staged.env
-
-    def measure(self, server: cluster.Server, profile: Path | None) -> Sample:
-        return super().measure(replace(server, login=self.staged.login), profile)
 
     def verify(self, flavor: str, server: cluster.Server) -> None:
         if (end := end_of_redo(server)) != self.staged.end:

@@ -57,7 +57,8 @@ class Latency(Trial):
 
     def measure(self, server: cluster.Server, profile: Path | None) -> Sample:
         server.wait_for()
-        prewarm(server)
+        if not self.workload.staged:  # whose tables may be far larger than the pool
+            prewarm(server)
         counts_files = int(server.sql("SHOW server_version_num")) >= 180000
         files = server.sql(WAL_FILES) if counts_files else ""
         writes = device_writes(self.folder)

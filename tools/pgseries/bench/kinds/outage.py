@@ -10,7 +10,13 @@ from typing import ClassVar
 
 from pgseries.bench.instruments.pgbench import commits_by_second, log_options, read_log
 from pgseries.bench.instruments.probes import perf_record, private_mb
-from pgseries.bench.kinds.recovery import REDO_DONE, REDO_STARTS, Recovery, blocks_read
+from pgseries.bench.kinds.recovery import (
+    REDO_DONE,
+    REDO_STARTS,
+    Recovery,
+    blocks_read,
+    wal_replayed,
+)
 from pgseries.bench.kinds.trial import Sample
 from pgseries.server import cluster
 from pgseries.system import deadline
@@ -64,6 +70,8 @@ class Outage(Recovery):
         "before_seconds": "Before redo (s)",
         "redo_seconds": "Redo (s)",
         "after_seconds": "After redo (s)",
+        "wal_mb": "WAL (MB)",
+        "mb_per_second": "Redo (MB/s)",
         "memory_mb": "Memory (MB)",
         "reads": "Blocks read",
     }
@@ -119,6 +127,7 @@ class Outage(Recovery):
             "after_seconds": round(committed - end, 3),
             "memory_mb": memory,
             **({"estimate_seconds": float(estimate[1])} if estimate else {}),
+            **wal_replayed(server, end - begin),
             **blocks_read(server),
             **commits,
         }

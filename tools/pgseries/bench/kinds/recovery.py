@@ -24,6 +24,15 @@ def blocks_read(server: cluster.Server) -> Sample:
     return {"reads": int(blocks)}
 
 
+def wal_replayed(server: cluster.Server, seconds: float) -> Sample:
+    """From the first record to the last, with whatever a switch of segments has skipped."""
+    places = [server.find_in_log(rf"redo {word} at (\w+)/(\w+)") for word in ("starts", "done")]
+    lsns = [int(place[1], 16) << 32 | int(place[2], 16) for place in places if place]
+    megabytes = (lsns[-1] - lsns[0]) / 2**20 if lsns else 0.0
+    speed = megabytes / max(seconds, CLOCK_TICK)
+    return {"wal_mb": round(megabytes, 2), "mb_per_second": round(speed, 2)}
+
+
 def watch_redo(servers: list[tuple[cluster.Server, int]]) -> list[float]:
     """Wait for replay to end, and return the peak memory of each server's startup process."""
     peaks = [private_mb(pid) for _, pid in servers]
@@ -43,6 +52,8 @@ class Recovery(Trial):
     COLUMNS: ClassVar = {
         "seconds": "Replay (s)",
         "ready_seconds": "Ready (s)",
+        "wal_mb": "WAL (MB)",
+        "mb_per_second": "Replay (MB/s)",
         "memory_mb": "Memory (MB)",
         "reads": "Blocks read",
     }
@@ -84,5 +95,6 @@ class Recovery(Trial):
             "system": system,
             "ready_seconds": round(ready - server.started, 3),
             "memory_mb": memory,
+            **wal_replayed(server, elapsed),
             **blocks_read(server),
         }

@@ -114,9 +114,10 @@ class Service(Trial):
         cluster.copy(self.master, own := self.elsewhere / "primary")
         primary = stack.enter_context(self.start(bin_dir, own, settings | more, ".primary"))
         primary.wait_for()
-        primary.sql("SELECT pg_create_physical_replication_slot('standby', true)")
-        source = f"host={primary.private_dir} user=postgres"
-        settings |= {"primary_conninfo": source, "primary_slot_name": "standby"}
+        primary.sql("SELECT pg_create_physical_replication_slot('pgseries', true)")
+        user = cluster.conninfo_value(primary.env["PGUSER"])
+        source = f"host={primary.private_dir} user={user}"
+        settings |= {"primary_conninfo": source, "primary_slot_name": "pgseries"}
         return primary, lambda: stack.enter_context(self.start(bin_dir, data, settings))
 
     def failover(self, stack: ExitStack, flavor: str, bin_dir: Path) -> Successor:

@@ -4,6 +4,7 @@ import os
 import shutil
 import signal
 import subprocess
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
@@ -18,7 +19,7 @@ from pgseries.bench.workloads.scripts import Copies
 from pgseries.bench.workloads.workload import Value, Workload
 from pgseries.server import cluster
 from pgseries.system import deadline, paths, shell
-from pgseries.system.ui import Failure
+from pgseries.system.ui import Failure, console
 from pgseries.system.volume import Volume
 
 Sample = dict[str, Any]
@@ -94,7 +95,10 @@ class Trial(ABC):
         restarts: bool = False,
     ) -> AbstractContextManager[cluster.Server]:
         log = paths.build_dir("logs") / f"server-{os.getpid()}{log_suffix}.log"
-        return cluster.start(bin_dir, data, settings, log, self.patience, env, restarts=restarts)
+        login = self.workload.staged.login if self.workload.staged else None
+        return cluster.start(
+            bin_dir, data, settings, log, self.patience, env, restarts=restarts, login=login
+        )
 
     def execute(self, server: cluster.Server, lines: list[str], *more: str) -> None:
         for line, command in zip(lines, self.workload.commands(lines, self.scale), strict=True):
@@ -122,24 +126,52 @@ class Trial(ABC):
     def nothing_to_replay(self) -> Failure:
         return Failure(f"The work of {self.workload.path} writes no WAL to replay.")
 
+    def work_for_a_cycle(self, server: cluster.Server, start: str) -> None:
+        """Until the user's settings, or else PostgreSQL's, would begin the next checkpoint."""
+        names = ("checkpoint_timeout", "max_wal_size", "checkpoint_completion_target")
+        given = [f"--{n}={v}" for n, v in self.workload.settings.items() if n in names]
+        seconds, megabytes, target = (
+            float(server.run("postgres", "-C", name, "-D", self.master, *given)) for name in names
+        )
+        distance, end = megabytes * 2**20 / (1 + target), time.monotonic() + seconds
+        console.print(
+            f"A checkpoint cycle is {seconds:.0f} s, or {distance / 2**20:.0f} MB of WAL."
+        )
+        written = f"SELECT pg_current_wal_insert_lsn() - '{start}'"
+        with self.running(server, "clients") as clients:
+            while (
+                clients.alive() and time.monotonic() < end and int(server.sql(written)) < distance
+            ):
+                time.sleep(0.25)
+
     def write_wal(self, server: cluster.Server) -> None:
         """Do the work, which is to be replayed."""
         before = server.sql(position := "SELECT pg_current_wal_insert_lsn()")
-        self.execute(server, self.workload.work)
+        if self.workload.whole_cycle:
+            self.work_for_a_cycle(server, before)
+        else:
+            self.execute(server, self.workload.work)
         if server.sql(position) == before:
             raise self.nothing_to_replay()
 
     def make_cluster(self, bin_dir: Path) -> None:
-        cluster.initdb(bin_dir, self.master)
+        if self.workload.staged:
+            cluster.copy(self.workload.staged.master, self.master)
+        else:
+            cluster.initdb(bin_dir, self.master)
 
     def prepare(self, bin_dir: Path) -> None:
         """Make the one data directory that every run starts from."""
         self.make_cluster(bin_dir)
-        settings = self.workload.load_settings | {"synchronous_commit": "off", "fsync": "off"}
+        settings = self.workload.load_settings
+        if not self.workload.durable_work:
+            settings |= {"synchronous_commit": "off", "fsync": "off"}
         with self.start(bin_dir, self.master, settings) as server:
             server.wait_for()
             self.execute(server, self.workload.setup)
-            server.sql("CREATE EXTENSION IF NOT EXISTS pg_prewarm", "CHECKPOINT")
+            if not self.workload.staged:
+                server.sql("CREATE EXTENSION IF NOT EXISTS pg_prewarm")
+            server.sql("CHECKPOINT")
             self.finish_master(server)
         if self.workload.check and not self.expected:
             raise Failure(f"The check of {self.workload.path} returns nothing to compare.")

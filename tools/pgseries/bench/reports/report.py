@@ -39,7 +39,7 @@ GROWTH_LEGEND = (
     "ratio within the pairs; less is better."
 )
 SHARE_LEGEND = "Each patch's own share: the speedup that it adds to the patches before it."
-SETTING_LEGEND = "What settings change: the speedup of a side over itself with those settings."
+SETTING_LEGEND = "What settings change: the speedup of a side with them, over that side without."
 RIVAL_LEGEND = "The side autoprewarm is stock with pg_prewarm, which saves its list every 5 s."
 ESTIMATE_LEGEND = (
     "Ratio is the server's estimate of its redo over the time that it took. The estimate goes by "
@@ -62,12 +62,20 @@ RATE_LEGEND = (
     f"A lag is flat if its median slope is at most {FLAT} ms a second. Ratio is the rate up to "
     "which a side's lag is flat, over the lowest rate at which stock's grows; more is better."
 )
+NO_VERDICT = "no verdict"
+NO_VERDICT_LEGEND = (
+    "A target that is set for the throttled volume has no verdict without --throttle."
+)
 TOO_SHORT = "too short"
 TOO_SHORT_LEGEND = "No ratio is taken of times that are too short to measure; raise --scale."
 SIMULATED = {
     "fsync_delay": "a preloaded library adds a sleep of {:g} ms to each fsync and fdatasync",
     "fetch_delay": "restore_command sleeps for {:g} ms before it copies a local file",
 }
+LOADED = (
+    "The machine was busy during {}, with {} other processes running or waiting. Its figures, and "
+    "above all latencies, may be mere noise. Run it again on an idle machine."
+)
 SPREAD = ["95% CI", "Range"]
 Rows = list[list[str]]
 
@@ -141,7 +149,8 @@ def main_rows(workloads: dict[str, Results]) -> Rows:
                 gain = speedups(workload)[flavor]
                 row += ratio_cells(gain, mark := bound(workload["samples"]["stock"], samples))
                 if flavor == "patched" and gain and not mark and workload["kind"] != "lag":
-                    row.append(f"{workload['target']:.2f} {gain.verdict(workload['target'])}")
+                    target = f"{workload['target']:.2f} {gain.verdict(workload['target'])}"
+                    row.append(NO_VERDICT if workload.get("unthrottled") else target)
             table.append(row)
     return table
 
@@ -182,12 +191,12 @@ def share_rows(workloads: dict[str, Results]) -> Rows:
 
 
 def setting_rows(workloads: dict[str, Results]) -> Rows:
-    """Each side such as patched against those that add settings to it."""
+    """Each side that adds settings, against the side without them."""
     table = [["Workload", "Flavor", "Against", "Speedup", *SPREAD]]
     for name, workload in workloads.items():
         for side in workload["samples"]:
             if (base := base_of(side)) != side and base in workload["samples"]:
-                table.append([name, base, side, *gain_cells(workload, side, base)])
+                table.append([name, side, base, *gain_cells(workload, base, side)])
     return table
 
 
@@ -307,8 +316,9 @@ def tables(workloads: dict[str, Results]) -> Iterator[tuple[Rows, str]]:
         (estimate_rows(workloads), ESTIMATE_LEGEND),
         (client_rows(workloads), CLIENT_LEGEND),
     ):
-        if any(TOO_SHORT in row for row in table):
-            legend += f" {TOO_SHORT_LEGEND}"
+        for cell, reason in ((TOO_SHORT, TOO_SHORT_LEGEND), (NO_VERDICT, NO_VERDICT_LEGEND)):
+            if any(cell in row for row in table):
+                legend += f" {reason}"
         if table[1:]:
             yield [row + [""] * (len(table[0]) - len(row)) for row in table], legend
 
@@ -343,6 +353,8 @@ def warnings(results: Results) -> Iterator[str]:
     yield from results.get("warnings", ())
     yield from differences(results)
     for name, workload in results["workloads"].items():
+        if "load" in workload:
+            yield LOADED.format(name, workload["load"])
         counts = {"while it was prepared": workload.get("failed", 0)}
         for flavor, runs in workload["samples"].items():
             later = workload["clients"]["samples"][flavor] if "clients" in workload else []

@@ -67,7 +67,7 @@ def growth(first: Results, later: Results) -> dict[str, stats.Speedup | None]:
 def is_undecided(series: list[Results]) -> bool:
     """Whether more pairs may decide patched's limit, or without one, its target."""
     first, *rest = series
-    if first["kind"] == "lag":  # whose target is judged by medians
+    if first["kind"] == "lag" or first.get("unthrottled"):  # judged by medians, or not at all
         return False
     runs, most = first["samples"].get("patched"), first.get("overlap_limit")
     if runs and most and overlap(runs).verdict_below(most) == "undecided":

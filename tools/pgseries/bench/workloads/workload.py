@@ -60,6 +60,7 @@ class Definition(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     limit: float = 0
     limit_base: str = ""
     target: float = 0.97
+    throttled: bool = False
     full_scale: float = 1
     flavors: Annotated[list[str], Meta(min_length=1)] = field(
         default_factory=lambda: ["classic", "stock", "patched"]
@@ -85,6 +86,8 @@ class Staged:
 class Workload(Definition, frozen=True, kw_only=True):
     path: Path  # absolute; its scripts lie beside it
     one_wal: bool = False  # its work differs each time, so all sides must replay one run of it
+    durable_work: bool = False  # its work runs with fsync on
+    whole_cycle: bool = False  # its work has no duration, and runs until a checkpoint would be due
     backup: Backup | None = None
     staged: Staged | None = None
 
@@ -139,7 +142,8 @@ class Workload(Definition, frozen=True, kw_only=True):
     @property
     def load_settings(self) -> dict[str, Value]:
         """Of the server that makes the data directory."""
-        return {**SETTINGS, **self.settings}
+        held_off = {"checkpoint_timeout": "1d", "max_wal_size": "1TB"} if self.one_wal else {}
+        return {**({} if self.backup else SETTINGS), **self.settings, **held_off}
 
     @property
     def all_settings(self) -> dict[str, Value]:

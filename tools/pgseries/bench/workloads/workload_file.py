@@ -21,7 +21,6 @@ from pgseries.system.ui import Failure, console
 NEEDED = {
     "service": ["event", "clients", "check"],
     "outage": ["work", "check"],
-    "goal": ["clients", "check"],
     "restore": ["work", "check"],
     "recovery": ["work", "check"],
     "standby": ["work", "check"],
@@ -30,6 +29,7 @@ NEEDED = {
     "query": ["queries"],
     "checkpoint": ["check"],
     "latency": ["work", "check"],
+    "goal": ["clients", "check"],
     "tail": ["work", "check"],
     "throughput": ["work", "check"],
 }
