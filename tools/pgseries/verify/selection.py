@@ -37,9 +37,11 @@ def files_of_topic(topic: str, kinds: str = "d") -> list[str]:
 
 
 def modules(tree: str) -> list[str]:
-    """The suites of modules that the tree changes, in contrib too. One without tests is none."""
+    """The suites of test and contrib modules that the tree changes, if they have tests."""
     touched = {match[0] for name in changed_files(tree) if (match := MODULE.match(name))}
-    files = git.git("ls-tree", "-r", "--name-only", tree, "src/test/modules", "contrib").splitlines()
+    files = git.git(
+        "ls-tree", "-r", "--name-only", tree, "src/test/modules", "contrib"
+    ).splitlines()
     tested = {match[1] for name in files if (match := TEST_FILE.fullmatch(name))}
     return sorted(Path(folder).name for folder in touched & tested)
 
