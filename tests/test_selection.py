@@ -8,7 +8,7 @@ import tarfile
 import pytest
 
 from conftest import Project
-from pgseries.verify import selection
+from pgseries.verify import selection, testing
 from test_check import OPTIONS
 
 SHARED, MIXED = "src/test/modules/shared", "src/test/modules/mixed"
@@ -155,3 +155,9 @@ def test_a_module_without_tests_is_no_suite(model, monkeypatch):
 def test_what_cannot_be_tested(series):
     assert "Unknown topic 'three'. Choose from: one, two" in series.run("test", "three", status=1)
     assert "not both" in series.run("test", "one", "--world", status=2)
+
+
+def test_pgindent_judges_only_the_series_lines():
+    theirs, ours = "@@ -1 +1 @@\n-int  a;\n+int a;\n", "@@ -9 +9 @@\n-int  b;\n+int b;\n"
+    wanted = f"--- x.c\n+++ y\n{theirs}--- z.c\n+++ y\n{ours}"
+    assert testing.our_hunks(wanted, " int  a;\n+int  b;\n") == [ours]

@@ -73,21 +73,29 @@ def check_round_trip() -> None:
     )
 
 
+def our_hunks(wanted: str, series: str) -> list[str]:
+    """The hunks of pgindent's diff, less those that would only change upstream's own lines."""
+    added = set(re.findall(r"(?m)^\+(.*)", series))
+    hunks = re.findall(r"(?m)^@@ .*\n(?:(?!--- )[-+ ].*\n)*", f"{wanted}\n")
+    changed = {hunk: set(re.findall(r"(?m)^-(.*)", hunk)) for hunk in hunks}
+    return [hunk for hunk, lines in changed.items() if not lines or lines & added]
+
+
 def lint_patches(tree: str, changed: list[str]) -> None:
     git.git("diff", "--check", git.UPSTREAM, tree)
     work = flavors.work_dir("test")
     indent = f"--indent={work}/obj/src/tools/pg_bsd_indent/pg_bsd_indent"
-    linters = {
-        (".c", ".h"): ["src/tools/pgindent/pgindent", indent, "--check", "--diff"],
-        (".pl", ".pm"): ["perlcritic", "--quiet", "--profile=src/tools/perlcheck/perlcriticrc"],
-    }
-    commands = [
-        [*linter, *files]
-        for endings, linter in linters.items()
-        if (files := [name for name in changed if name.endswith(endings)])
-    ]
-    commands.append([*linters[".c", ".h"], str(paths.FUZZER)])
-    shell.logged("Linting the patches", "lint-patches", *commands, cwd=work / "src")
+    pgindent = ["src/tools/pgindent/pgindent", indent, "--diff"]
+    commands = [[*pgindent, "--check", str(paths.FUZZER)]]
+    if c_files := [name for name in changed if name.endswith((".c", ".h"))]:
+        commands.append([*pgindent, *c_files])
+    if perl := [name for name in changed if name.endswith((".pl", ".pm"))]:
+        commands.append(
+            ["perlcritic", "--quiet", "--profile=src/tools/perlcheck/perlcriticrc", *perl]
+        )
+    wanted = shell.logged("Linting the patches", "lint-patches", *commands, cwd=work / "src")
+    if hunks := our_hunks(wanted, git.git("diff", git.UPSTREAM, tree, "--", *c_files)):
+        raise Failure("pgindent would change this:\n" + "".join(hunks))
 
 
 def test_tooling(installs: dict[str, flavors.Install], world: bool) -> Counter[str]:
