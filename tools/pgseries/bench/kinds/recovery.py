@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import ClassVar
 
+from pgseries.bench.backup.wal import position
 from pgseries.bench.instruments.probes import drop_from_cache, perf_record, pin, private_mb
 from pgseries.bench.kinds.trial import Sample, Trial
 from pgseries.server import cluster
@@ -26,8 +27,8 @@ def blocks_read(server: cluster.Server) -> Sample:
 
 def wal_replayed(server: cluster.Server, seconds: float) -> Sample:
     """From the first record to the last, with whatever a switch of segments has skipped."""
-    places = [server.find_in_log(rf"redo {word} at (\w+)/(\w+)") for word in ("starts", "done")]
-    lsns = [int(place[1], 16) << 32 | int(place[2], 16) for place in places if place]
+    places = [server.find_in_log(rf"redo {word} at (\w+/\w+)") for word in ("starts", "done")]
+    lsns = [position(place[1]) for place in places if place]
     megabytes = (lsns[-1] - lsns[0]) / 2**20 if lsns else 0.0
     speed = megabytes / max(seconds, CLOCK_TICK)
     return {"wal_mb": round(megabytes, 2), "mb_per_second": round(speed, 2)}
