@@ -144,6 +144,7 @@ def test_no_result_outlives_what_it_depends_on(buildable, open_dir):
         "a cut file": lambda: [f.write_text("{") for f in buildable.root.glob("build/checked/*/*")],
     }
     buildable.run("check", "one")
+    (tools / "pgseries/bench/unused.py").write_text("# which no part reads\n")
     for what, change in changes.items():
         assert saved(buildable.run("check", "one")) == ["one"]
         change()

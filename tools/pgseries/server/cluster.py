@@ -21,6 +21,7 @@ from pgseries.system.ui import Failure
 PSQL = ["psql", "--no-psqlrc", "--quiet", "--no-align", "--tuples-only", "-v", "ON_ERROR_STOP=1"]
 PORT = 5432  # which only names the socket
 SOCKETS = Path("/tmp")  # a socket's path is limited to 107 bytes, so it cannot lie beside the data
+SPEED_FILE = "pg_stat_tmp/replay_speed"  # what a patched server has learned of its replay
 READY = "database system is ready to accept connections"
 # We learn what a server does from its log, so that must stay where, and as, we read it.
 FIXED = {

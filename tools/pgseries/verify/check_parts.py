@@ -125,8 +125,7 @@ def autoconf() -> str:
         options = ["--enable-cassert", "--enable-injection-points", "--enable-tap-tests"]
         configure = ["./configure", *options, "CC=ccache cc", "CFLAGS=-Og"]
         make = ["make", "-s", "COPT=-Werror", f"PROVE_FLAGS={JOBS}"]
-        modules = selection.modules("HEAD")
-        checks = [[*make, "-C", f"src/test/modules/{name}", "check"] for name in modules]
+        checks = [[*make, "-C", folder, "check"] for folder in selection.module_folders("HEAD")]
         account.give(work / "obj")
         unpack = ["tar", "-xf", "../source.tar.gz", "--strip-components=1"]
         flavors.step("Building autoconf", "autoconf", unpack, configure, [*make, JOBS])
@@ -309,7 +308,8 @@ def mingw() -> str:
     """The server and the series' modules, compiled and linked for Windows but not run"""
     options = NO_LIBRARIES.replace("-Doptimization=g", "-Doptimization=0 -Db_pch=true")
     files = "\n".join(selection.changed_files(whole_series()))
-    modules = [f"{m[1]}.dll" for m in re.finditer(r"(src/test/modules/(\w+)/\2)\.c\b", files)]
+    sources = re.finditer(r"((?:src/test/modules|contrib)/(\w+)/\2)\.c\b", files)
+    modules = [f"{source[1]}.dll" for source in sources]
     with flavors.locked("mingw"):
         configure_for("mingw", "windows", "x86_64", "x86_64-w64-mingw32", options)
         flavors.step("Building mingw", "mingw", ["ninja", "src/backend/postgres.exe", *modules])

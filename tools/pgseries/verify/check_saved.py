@@ -43,8 +43,9 @@ def stamps(files: Iterable[Path]) -> list[tuple[Path, int, int]]:
 
 @cache
 def tool() -> str:
-    """As it was loaded: an edit during the run does not change what runs."""
-    return contents(Path(__file__).parents[1], paths.ROOT / "tools" / "requirements.txt")
+    """As it was loaded: an edit during the run does not change what runs. No part uses bench."""
+    code = [each for each in Path(__file__).parents[1].iterdir() if each.name != "bench"]
+    return contents(*code, paths.ROOT / "tools" / "requirements.txt")
 
 
 def machine() -> object:

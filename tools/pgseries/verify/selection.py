@@ -36,14 +36,19 @@ def files_of_topic(topic: str, kinds: str = "d") -> list[str]:
     return changed_files(git.tree_with(topics.stack(topic)), below, kinds)
 
 
-def modules(tree: str) -> list[str]:
-    """The suites of test and contrib modules that the tree changes, if they have tests."""
+def module_folders(tree: str) -> list[str]:
+    """Of the test and contrib modules that the tree changes, if they have tests."""
     touched = {match[0] for name in changed_files(tree) if (match := MODULE.match(name))}
     files = git.git(
         "ls-tree", "-r", "--name-only", tree, "src/test/modules", "contrib"
     ).splitlines()
     tested = {match[1] for name in files if (match := TEST_FILE.fullmatch(name))}
-    return sorted(Path(folder).name for folder in touched & tested)
+    return sorted(touched & tested)
+
+
+def modules(tree: str) -> list[str]:
+    """The suites of those modules."""
+    return sorted(Path(folder).name for folder in module_folders(tree))
 
 
 def listed(home: str) -> list[Test]:

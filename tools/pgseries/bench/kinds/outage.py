@@ -33,7 +33,6 @@ FIRST_COMMIT = (
     "SELECT extract(epoch FROM clock_timestamp())",
 )
 ESTIMATE = r"redo took \S+ s, and was estimated at (\S+) s"
-SPEED_FILE = "pg_stat_tmp/replay_speed"
 # What each side has learned of its speed in its latest recovery, on whichever workload
 LEARNED: dict[str, bytes] = {}
 
@@ -99,7 +98,7 @@ class Outage(Recovery):
 
     def teach(self, flavor: str, data: Path) -> None:
         """A server keeps what it has learned, but each run has a new copy."""
-        if LEARNED.get(flavor) and (path := data / SPEED_FILE).parent.is_dir():
+        if LEARNED.get(flavor) and (path := data / cluster.SPEED_FILE).parent.is_dir():
             path.write_bytes(LEARNED[flavor])
             shutil.chown(path, data.owner())
 
@@ -109,7 +108,7 @@ class Outage(Recovery):
         if flavor not in LEARNED:  # so it went by the default
             sample.pop("estimate_seconds", None)
         with suppress(FileNotFoundError):
-            LEARNED[flavor] = (data / SPEED_FILE).read_bytes()
+            LEARNED[flavor] = (data / cluster.SPEED_FILE).read_bytes()
         return sample
 
     def measure(self, server: cluster.Server, profile: Path | None) -> Sample:

@@ -12,6 +12,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
+from pgseries.server.cluster import SPEED_FILE
 from pgseries.system import shell
 from pgseries.system.ui import Failure
 from pgseries.verify.drills import changes, template
@@ -22,7 +23,6 @@ from pgseries.verify.drills.steps import Step
 
 Operation = Callable[[Site, Node, Step], str | None]
 DONE = "done"
-SPEED_FILE = "pg_stat_tmp/replay_speed"
 SLOW_REPLAY = "basis=2 cpu=1 wait=5000000 end\n"  # so that 100 kB of WAL call for a checkpoint
 WARM_LIST = "pg_stat_tmp/warm_list"
 
