@@ -53,6 +53,22 @@ def test_orphaned_file_is_caught(tmp_path):
         churn.require_no_orphans(tmp_path, {"base/5/100"})
 
 
+@pytest.mark.parametrize("new_copy", ["RECOVERYXLOG", "xlogtemp.restore.2.tmp"])
+def test_only_a_segment_that_was_being_replaced_is_put_back(open_dir, new_copy):
+    wal, archive = account.give(open_dir / "pg_wal"), account.give(open_dir / "archive")
+    for name in "123":
+        (archive / name).write_text("archived")
+    (wal / "1").write_text("its own")
+
+    crash_standby.put_back_replaced(wal, archive, {"1", "2"})
+    assert [path.name for path in wal.iterdir()] == ["1"]
+
+    (wal / new_copy).touch()
+    crash_standby.put_back_replaced(wal, archive, {"1", "2"})
+    found = {path.name: path.read_text() for path in wal.iterdir()}
+    assert found == {"1": "its own", "2": "archived", new_copy: ""}
+
+
 def test_five_rounds_aim_at_every_phase():
     aims = list(itertools.islice(crash_standby.aims(random.Random()), 5))
     assert aims[0] != Phase.CLOSED

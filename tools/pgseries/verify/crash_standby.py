@@ -4,6 +4,7 @@ import fcntl
 import itertools
 import os
 import random
+import re
 import signal
 import subprocess
 import time
@@ -15,7 +16,7 @@ from enum import Enum
 from pathlib import Path
 
 from pgseries.server import cluster
-from pgseries.system import account, deadline, paths, volume
+from pgseries.system import account, deadline, paths, shell, volume
 from pgseries.system.ui import Failure, console, step
 from pgseries.verify import churn, crash, crash_opening, crash_phases
 
@@ -115,6 +116,17 @@ def stop_at_unlink(server: cluster.Server, folder: Path, client: "subprocess.Pop
     return any(map(is_stopped, processes))
 
 
+def put_back_replaced(wal: Path, archive: Path, segments: set[str]) -> None:
+    """Of the segments that the standby has had, fetch those that a crash took in mid-replacement.
+
+    Stock's KeepFileRestoredFromArchive() unlinks a segment before it syncs and renames the new
+    copy. In between, only the archive has it.
+    """
+    if any(wal.glob("RECOVERYXLOG")) or any(wal.glob("xlogtemp.restore.*")):
+        for name in (segments & set(os.listdir(archive))) - set(os.listdir(wal)):
+            shell.output(["cp", archive / name, wal], unprivileged=True)
+
+
 @dataclass(frozen=True)
 class Pair:
     """A running primary, and its standby's data directory."""
@@ -185,11 +197,12 @@ def run(
         make_pair(next(iter(builds.values())), folder, home / "standby", primary_log) as pair,
     ):
         turns, aim = itertools.cycle(builds), aims(rng)
-        source = sources(pair.primary, folder / "archive", rng)
+        wal, archive = pair.data / "pg_wal", folder / "archive"
+        source = sources(pair.primary, archive, rng)
         for number in range(1, rounds + 2):
             update(f"round {min(number, rounds)} of {rounds}")
             build, settings = next(turns), choose_settings(rng) | next(source)
-            bin_dir = builds[build]
+            bin_dir, segments = builds[build], set(os.listdir(wal))
             try:
                 if number > 1:
                     crash_opening.check(
@@ -205,10 +218,12 @@ def run(
                     f"On {build}, after crash {number - 1} of the standby with seed {seed}: "
                     f"{error}\nServer logs: {logs}-*"
                 ) from error
-            tally.count_crash(build, log.read_text(errors="replace"), at_unlink)
+            tally.count_crash(build, logged := log.read_text(errors="replace"), at_unlink)
             journal = rng.random() < 0.5 or at_unlink  # an unlink that is lost proves nothing
             if disk:
                 disk.cut_power(journal)
+            segments |= set(re.findall(r'restored log file "(\w+)"', logged))
+            put_back_replaced(wal, archive, segments)
     return tally
 
 
