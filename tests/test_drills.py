@@ -120,6 +120,21 @@ def test_patched_ends_as_stock(stock_bin, optimized_bin, open_dir):
 
 
 @pytest.mark.world
+def test_what_varies_on_stock_is_not_compared(stock_bin, optimized_bin, open_dir):
+    pair = "start a; backup a; follow b source=a timeline=source"
+    texts = {
+        "ring": f"{pair}; crash a; follow a source=b",
+        "fork": f"{pair}; follow c source=b archive=yes; restore a; promote b",
+    }
+    sequences = {name: parse(text) for name, text in texts.items()}
+    sequences["pause at a limit"] = generate.sequence(330)[:20]
+    results = command.run(sequences, stock_bin, optimized_bin, open_dir, jobs=3, shrinking=False)
+    assert results["ring"].played == sequences["ring"][:-1]
+    assert "either of two new timelines" in results["fork"].free
+    assert "advance" in [step.verb for step in results["pause at a limit"].played]
+
+
+@pytest.mark.world
 def test_build_without_page_images_is_caught_and_shrunk(stock_bin, open_dir, capsys):
     careless = open_dir / "bin"
     mock_program(careless, "postgres", f'exec {stock_bin}/postgres "$@" -c full_page_writes=off')

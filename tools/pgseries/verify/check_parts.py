@@ -215,7 +215,7 @@ def thirty_two_bit() -> str:
 def segments() -> str:
     """With relation segments of six blocks
 
-    The test of writeback batches is skipped.
+    Tests that need a table or an extent within one segment are skipped.
     """
     with built("segments", f"{TEST} -Dsegsize_blocks=6"):
         return test("segments")

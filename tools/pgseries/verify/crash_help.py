@@ -57,10 +57,11 @@ After each step the servers come to rest, and these must be as on stock:
   wait            At most five times stock's time, plus ten seconds
 
 What stock is free to do either way is not compared. Calls may differ when recovery begins at
-another checkpoint. Once any recovery has ended, restores to a target run with recovery_prefetch
-off. A drill ends early if two servers choose one timeline, if stock lets a server onto a timeline
-that lacks its last changes, or if stock is stuck between two timelines. The WAL summarizer is off
-in recovery, since stock's promotion can hang behind it.
+another checkpoint. Once any recovery has ended, those that may stop at a target or at a lower limit
+run with recovery_prefetch off. A drill ends early if two servers choose one timeline, if a standby
+may find either of two, if stock lets a server onto a timeline that lacks its last changes, or if
+stock is stuck between two timelines. A crashed server does not follow its own standby. The WAL
+summarizer is off in recovery, since stock's promotion can hang behind it.
 
 A difference fails the run if one of two repeats shows it again, and is otherwise only printed.
 Shrinking leaves a sequence from which no step can be left out, and takes a minute or more for each.

@@ -235,6 +235,10 @@ def promote(site: Site, node: Node, step: Step) -> str | None:
         # Our queries leave WAL there, which must not fall on either side of the fork by chance.
         settle(site, source)
         settle_standbys(site)
+    if node.reach and max(site.timelines) > node.reach.timeline:
+        followers = [n.recovery for n in site.nodes.values() if n.server and n.recovery]
+        if any(r.source == node.name and r.command and not r.timeline for r in followers):
+            site.free = "a standby may find either of two new timelines in the archive"
     node.sql("SELECT pg_promote(wait => false)")
     settle(site, node, leaving=True)
     # Stock's checkpoint is now under way, and no later step may depend on when it ends.
@@ -250,6 +254,8 @@ def follow(site: Site, node: Node, step: Step) -> str | None:
     source = site.nodes[step["source"]]
     if source is node or not (source.is_open and source.reach):
         return None
+    if node.state == State.CRASHED and source.recovery and source.recovery.source == node.name:
+        return None  # if the WAL ends within a record, each would wait for the other's rest
     if node.state == State.ABSENT:
         if not site.backups:
             return None

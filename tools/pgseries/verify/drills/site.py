@@ -2,7 +2,7 @@
 
 import shutil
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -107,8 +107,8 @@ class Site:
             # Now and then, a promotion of stock 18.6 would wait for ever for the summarizer.
             conf["summarize_wal"] = "off"
             conf |= {"recovery_target_timeline": recovery.timeline or "latest", **recovery.target}
-            if recovery.target and self.recovered:
-                # How far it would read past the target depends on details of the WAL.
+            if self.recovered and (recovery.target or self.may_pause_at_limit(chosen)):
+                # How far it would read past that point depends on details of the WAL.
                 conf["recovery_prefetch"] = "off"
             if recovery.command:
                 arguments = f"{recovery.command} ../archive ../{node.spool.name} %f %p"
@@ -118,6 +118,11 @@ class Site:
                 conf["primary_conninfo"] = f"host={self.sockets / recovery.source} user=postgres"
         self.used |= {f"{name}={conf[name]}" for name in SETTINGS}
         return conf
+
+    def may_pause_at_limit(self, chosen: Mapping[str, str]) -> bool:
+        """Whether any server has run with a higher limit than these settings have."""
+        limits = [each.split("=") for each in self.used if each.startswith("max_")]
+        return any(int(value) > int(chosen[name]) for name, value in limits)
 
     def note_timeline(self, node: Node, timeline: int) -> None:
         """A server has ended its recovery on a new timeline."""
