@@ -85,16 +85,17 @@ def test_delay_that_is_not_loaded_fails_the_run(monkeypatch, quick_bin, open_dir
 
 
 def test_wal_is_passed_on_whole_and_never_early():
-    pace, wal = pacer.Pacer(1100, 2100, 0.2), bytes(range(256)) * 5
+    pace, wal = pacer.Pacer(1100, 41100, 0.2), bytes(range(256)) * 170
     received = b""
     for piece in pace.pieces(pacer.XLOG_DATA.pack(b"w", 1000, 9999, 7) + wal):
         _, position, end, _ = pacer.XLOG_DATA.unpack_from(piece)
         assert position == 1000 + len(received)
         received += piece[pacer.XLOG_DATA.size :]
         assert end == 1000 + len(received)
+        assert end % 8192 == 0 or received == wal
         assert time.time() >= pace.due(end) - 1e-6
     assert received == wal
-    assert pace.due(1600) == pytest.approx(pace.started + 0.1, abs=1e-4)
+    assert pace.due(21100) == pytest.approx(pace.started + 0.1, abs=1e-4)
 
 
 def test_lag_of_a_standby_that_cannot_keep_up_grows(quick_bin, open_dir):

@@ -17,6 +17,7 @@ from pgseries.server import cluster
 
 PORT = cluster.PORT + 1  # names the relay's socket, which lies beside the primary's
 TICK = 0.001
+PAGE = 8192
 HEADER = struct.Struct("!cI")  # of each message: its type, and its length without the type
 XLOG_DATA = struct.Struct("!cQQQ")  # "w", the position of the WAL that follows, its end, a time
 
@@ -40,12 +41,17 @@ class Pacer:
         return self.begin + int(share * (self.end - self.begin)) if share < 1 else 2**64
 
     def pieces(self, body: bytes) -> Iterator[bytes]:
-        """Cut a message of WAL into one for each tick, and yield each when it is due."""
+        """Cut a message of WAL at the ends of pages, and yield each piece when it is due.
+
+        A standby relies on getting no part of a record but up to the end of a page.
+        """
         self.started = self.started or time.time()
         _, position, _, sent = XLOG_DATA.unpack_from(body)
         wal = body[XLOG_DATA.size :]
         while wal:
-            if (size := min(self.released() - position, len(wal))) > 0:
+            due = self.released()
+            size = len(wal) if due >= position + len(wal) else due - due % PAGE - position
+            if size > 0:
                 yield XLOG_DATA.pack(b"w", position, position + size, sent) + wal[:size]
                 position, wal = position + size, wal[size:]
             if wal:
