@@ -19,7 +19,7 @@ SETTINGS = {
     "pgseries.warm_standbys": ("off", "on"),
     "pgseries.early_streaming": ("off", "on"),
     "pgseries.recovery_time_goal": ("0", "1"),
-    "pgseries.sync_concurrency": ("16", "1"),
+    "pgseries.sync_concurrency": ("-1", "16", "1"),
     "pgseries.wal_files_ahead": ("on", "off"),
 }
 # A number counts the writes after the backup, or after the target at which the server stands.
